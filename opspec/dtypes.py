@@ -1,5 +1,6 @@
 """The floating types of the spec and what their rounding amounts to."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,6 +28,12 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
     return np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
 
 
+@functools.cache
+def name_of(dtype: np.dtype[Any]) -> str:
+    """`dtype.name`, which NumPy spells out anew each time, at the cost of several small ops."""
+    return dtype.name
+
+
 def _format(name: str) -> Format:
     info = ml_dtypes.finfo(numpy_dtype(name))
     return Format(float(info.eps) / 2, float(info.tiny), float(info.max))
@@ -48,7 +55,7 @@ def round_to(values: Any, name: str) -> Array:
 
 def widen(array: Array | None) -> Any:
     """A floating array as float64. Labels and absent inputs pass through."""
-    if array is None or array.dtype.name not in FLOATS:
+    if array is None or name_of(array.dtype) not in FLOATS:
         return array
     with np.errstate(invalid="ignore"):
         return np.asarray(array, dtype=np.float64)

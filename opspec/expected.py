@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from opspec.dtypes import FORMATS, Array, round_to, widen
+from opspec.dtypes import FORMATS, Array, name_of, round_to, widen
 from opspec.op import Attrs, Op
-from opspec.rounding import Precision
+from opspec.rounding import Precision, magnitude
 
 
 @dataclass(frozen=True)
@@ -37,14 +38,16 @@ class Expected:
                 if self.nan_for_inf:
                     agrees |= np.isnan(got) & np.isinf(self.value)
                 error = np.where(agrees, 0.0, np.where(np.isnan(error), np.inf, error))
-            return np.where((error == 0) | np.isinf(self.bound), 0.0, error / self.bound)
+            # NaN stands for 0 / 0 or inf / inf here, and both pass.
+            return np.asarray(np.fmax(error / self.bound, 0.0))
 
-    @property
+    @cached_property
     def proves_something(self) -> bool:
         """False when the bound is so wide that an answer with no right digit would pass."""
-        known = np.isfinite(self.value)
-        scale = max(np.abs(self.value[known]).max(initial=0) / 2, 4 * FORMATS[self.dtype].tiny)
-        return self.value.size == 0 or bool((self.bound <= scale).any())
+        if self.value.size == 0 or self.bound.flat[0] <= abs(self.value.flat[0]) / 2 < np.inf:
+            return True
+        scale = max(magnitude(self.value).max() / 2, 4 * FORMATS[self.dtype].tiny)
+        return bool(self.bound.min() <= scale)
 
 
 def gradient_name(input_name: str) -> str:
@@ -60,7 +63,7 @@ def expect(
 ) -> dict[str, Expected]:
     """The outputs of a valid call by name and, given the incoming `grad`, its gradients."""
     dtypes = {
-        name: array.dtype.name
+        name: name_of(array.dtype)
         for name, array in zip(op.inputs, inputs, strict=True)
         if array is not None
     }
@@ -76,8 +79,9 @@ def expect(
         }
         if grad is not None:
             sums = op.sums_terms or op.gradient_sums_terms
-            gradients = op.backward(widen(grad), *arrays, **attrs)
-            bounds = op.backward_error(precision, widen(grad), *arrays, **attrs)
+            incoming = widen(grad)
+            gradients = op.backward(incoming, *arrays, **attrs)
+            bounds = op.backward_error(precision, incoming, *arrays, **attrs)
             for name, value, error in zip(op.differentiable, gradients, bounds, strict=True):
                 if value is not None:
                     found[gradient_name(name)] = _rounded(value, error, dtypes[name], sums)
@@ -88,15 +92,23 @@ def _rounded(value: Any, error: Any, dtype: str, is_sum: bool) -> Expected:
     """Add the last rounding, and the freedom to flush a subnormal result, to an op's error."""
     number = FORMATS[dtype]
     value = np.asarray(value, dtype=np.float64)
-    error = np.broadcast_to(error, value.shape)
-    exact = error == 0
+    exact = np.equal(error, 0)
+    any_exact = exact.any()
     if dtype == "float64":
         error = 2 * error  # the reference rounds as much as the backend does
-    elif exact.any():
-        value = np.where(exact, round_to(value, dtype).astype(np.float64), value)
+    elif any_exact:
+        stored = round_to(value, dtype).astype(np.float64)
+        value = stored if exact.all() else np.where(exact, stored, value)
     size = np.abs(value)
+    bound = np.asarray(size + error)
+    may_flush = (size - error < number.tiny) & (bound > 0)
     # The extra 2^-10 covers a result that reaches a half type by way of float32.
-    bound = np.where(exact, 0.0, error + number.u * (1 + 2.0**-10) * (size + error))
-    bound = bound + np.where((size - error < number.tiny) & (size + error > 0), number.tiny, 0.0)
-    bound = np.where(np.isfinite(value), bound, np.where(np.isinf(error), np.inf, 0.0))
-    return Expected(value, np.where(np.isnan(bound), np.inf, bound), dtype, is_sum)
+    bound *= number.u * (1 + 2.0**-10)
+    bound += error
+    if any_exact:
+        bound *= ~exact
+    np.add(bound, number.tiny, out=bound, where=may_flush)
+    if not np.isfinite(bound).all():
+        bound = np.where(np.isfinite(value), bound, np.where(np.isinf(error), np.inf, 0.0))
+        bound = np.where(np.isnan(bound), np.inf, bound)
+    return Expected(value, bound, dtype, is_sum)

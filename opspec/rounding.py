@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -57,13 +57,7 @@ class Precision:
 
     def flushed(self, values: Array) -> Array:
         """How much each value changes if subnormals flush to zero."""
-        size = np.abs(values)
-        return np.where(size < self.tiny, size, 0.0)
-
-    def dwarfed(self, values: Array) -> Array:
-        """The size of each value that is under a rounding step of the largest, else 0."""
-        size = magnitude(values)
-        return np.where(size < 2 * self.sum_u * size.max(initial=0), size, 0.0)
+        return _below(np.abs(values), self.tiny)
 
     def stored(self, values: Array) -> Array:
         """The error of holding an intermediate result in `dtype`: none if it fits exactly."""
@@ -76,23 +70,22 @@ class Precision:
         Terms closer than the rounding step of the running sum all err in one direction, so
         their errors add up instead of cancelling. Estimated on a fixed sample of the terms.
         """
-        kept = [size for axis, size in enumerate(terms.shape) if axis not in axes]
+        kept = [axis for axis in range(terms.ndim) if axis not in axes]
         shape = [1 if axis in axes else size for axis, size in enumerate(terms.shape)]
         count = math.prod(terms.shape[axis] for axis in axes)
         if count < 15 or terms.size == 0:  # the worst case is the smaller factor anyway
             return np.ones(shape)
-        picks = _sample_of(count)
-        index = np.unravel_index(picks, [terms.shape[axis] for axis in axes])
-        sample = np.moveaxis(terms, list(axes), range(len(axes)))[index]
-        sample = finite(sample.reshape(len(picks), math.prod(kept)).T)
+        rows = finite(terms.transpose(*kept, *axes).reshape(-1, count))
         # From every term, as the sample would miss a single huge one that absorbs the rest.
-        step = (magnitude(terms) * (self.sum_u / 2)).sum(axis=tuple(axes)).reshape(-1, 1)
-        # Zeros add no error, and NaN equals nothing.
-        bins = np.sort(np.where(sample == 0, np.nan, np.rint(sample / step)), axis=1)
-        position = np.arange(1, len(picks))
-        run_start = np.maximum.accumulate(np.where(bins[:, 1:] == bins[:, :-1], 0, position), 1)
+        step = (np.abs(rows) * (self.sum_u / 2)).sum(axis=1, keepdims=True)
+        sample = rows if count <= _REPEAT_SAMPLE else rows.take(_sample_of(count), axis=1)
+        bins = np.rint(sample / step)
+        bins[sample == 0] = np.nan  # zeros add no error, and NaN equals nothing
+        bins.sort(axis=1)
+        position = np.arange(1, bins.shape[1], dtype=np.int16)
+        run_start = np.maximum.accumulate((bins[:, 1:] != bins[:, :-1]) * position, 1)
         pairs = (position - run_start).sum(axis=1)
-        return np.reshape(pairs / (len(picks) * (len(picks) - 1) / 2), shape)
+        return np.reshape(pairs / math.comb(bins.shape[1], 2), shape)
 
     def sum_factor(self, count: Any, repeats: Any) -> Any:
         """The error of a sum of `count` terms in any order, relative to their total magnitude."""
@@ -114,12 +107,16 @@ class Precision:
 
     def is_exact(self, total: Array, *operands: Array) -> Array:
         """Where every order of summation gives the same bits: integers that the sum can hold."""
-        integers = all(np.array_equal(np.rint(x), x, equal_nan=True) for x in operands)
-        return integers & (total * self.sum_u <= 1)
+        if not all(map(_holds_integers, operands)):
+            return np.zeros((), bool)
+        return total * self.sum_u <= 1
 
     def unless_overflow(self, total: Array, error: Any) -> Array:
         """`error`, or unspecified where the terms overflow the summing type in magnitude."""
-        return np.where(total * (1 + 64 * self.sum_u) < self.sum_max, error, UNSPECIFIED)
+        fits = total * (1 + 64 * self.sum_u) < self.sum_max
+        if np.shape(error) == fits.shape and fits.all():
+            return np.asarray(error)
+        return np.where(fits, error, UNSPECIFIED)
 
     def product_error(
         self,
@@ -133,7 +130,8 @@ class Precision:
     ) -> Array:
         """The error of `product(left, right) + offset`, each element a sum of `count` products."""
         operands = [left, right]
-        total = product(magnitude(left), magnitude(right))
+        sizes = magnitude(left), magnitude(right)
+        total = product(*sizes)
         error = np.zeros_like(total)
         relaxed = "tf32" in self.accuracy and self.dtype == "float32"
         if relaxed:
@@ -145,16 +143,13 @@ class Precision:
         error += self.sum_factor(count, repeats) * total + (total > 0) * (count * self.sum_tiny)
         # Beside a huge operand, a running sum can drop the smallest ones' products whole. The
         # worst case of any order caps that, for sums that the huge one has no part in.
-        if (lost := self.dwarfed(left)).any():
-            error += np.minimum(product(lost, magnitude(right)), count * self.sum_u * total)
-        if (lost := self.dwarfed(right)).any():
-            error += np.minimum(product(magnitude(left), lost), count * self.sum_u * total)
-        if (lost := self.flushed(left)).any():
-            error += product(lost, magnitude(right))
-        if (lost := self.flushed(right)).any():
-            error += product(magnitude(left), lost)
+        steps = [2 * self.sum_u * size.max(initial=0) for size in sizes]
+        for lost in _products_below(product, sizes, steps):
+            error += np.minimum(lost, count * self.sum_u * total)
+        for flushed in _products_below(product, sizes, (self.tiny, self.tiny)):
+            error += flushed
         if not relaxed or all((magnitude(x) <= 1 / _TF32_ERROR).all() for x in operands):
-            error = np.where(self.is_exact(total, *operands), 0.0, error)
+            np.copyto(error, 0.0, where=self.is_exact(total, *operands))
         if offset is not None and self.u > self.sum_u:
             # cuDNN rounds the products' sum to the half type before the bias is added.
             error += self.stored(product(finite(left), finite(right)))
@@ -173,9 +168,30 @@ class Precision:
         return np.where(free | np.isnan(slope), UNSPECIFIED, error)
 
 
+def _below(size: Array, limit: float) -> Array:
+    return np.where(size < limit, size, 0.0)
+
+
+def _products_below(
+    product: Callable[[Array, Array], Array], sizes: tuple[Array, Array], limits: Sequence[float]
+) -> Iterator[Array]:
+    """For each operand that has elements under its limit, what those add to the product."""
+    for side, (size, limit) in enumerate(zip(sizes, limits, strict=True)):
+        if ((size < limit) & (size > 0)).any():
+            operands = list(sizes)
+            operands[side] = _below(size, limit)
+            yield product(*operands)
+
+
+def _holds_integers(values: Array) -> bool:
+    """NaN and the infinities count too. The first few values usually settle it."""
+    parts = (values.flat[:8], values)
+    return not any((np.abs(np.rint(part) - part) > 0).any() for part in parts)
+
+
 @functools.lru_cache(maxsize=256)
 def _sample_of(count: int) -> Array:
-    return np.random.default_rng(0).choice(count, min(count, _REPEAT_SAMPLE), replace=False)
+    return np.random.default_rng(0).choice(count, _REPEAT_SAMPLE, replace=False)
 
 
 def finite(values: Array) -> Array:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+from numpy.lib.stride_tricks import as_strided
 
 from opspec import attributes
 from opspec.dtypes import Array
@@ -193,12 +193,15 @@ def _explicit_padding(op: Op, given: Any) -> Padding:
 def gather(x: Array, axes: tuple[Axis, Axis], fill: float = 0) -> Array:
     """A view (N, C, rows, columns, kh, kw) of the windows over a channels-first array."""
     rows, columns = axes
-    widths = [(0, 0), (0, 0), (rows.before, rows.overhang), (columns.before, columns.overhang)]
-    view = sliding_window_view(
-        np.pad(x, widths, constant_values=fill), (rows.span, columns.span), axis=(2, 3)
-    )
-    view = view[:, :, :: rows.stride, :: columns.stride, :: rows.dilation, :: columns.dilation]
-    return view[:, :, : rows.windows, : columns.windows]
+    size = [axis.before + axis.size + axis.overhang for axis in axes]
+    if size != list(x.shape[2:]):
+        inside, x = x, np.full_like(x, fill, shape=(*x.shape[:2], *size))
+        x[:, :, rows.before :, columns.before :][:, :, : rows.size, : columns.size] = inside
+    image, channel, down, across = x.strides
+    starts = down * rows.stride, across * columns.stride
+    taps = down * rows.dilation, across * columns.dilation
+    shape = (*x.shape[:2], rows.windows, columns.windows, rows.kernel, columns.kernel)
+    return as_strided(x, shape, (image, channel, *starts, *taps), writeable=False)
 
 
 def scatter(taps: Array, axes: tuple[Axis, Axis]) -> Array:

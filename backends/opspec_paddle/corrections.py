@@ -10,10 +10,10 @@ from opspec import composed
 from opspec.adapting import taps_inside
 from opspec.dtypes import HALVES
 from opspec.frameworks import constant_like
-from opspec.layout import spatial_axes
+from opspec.layout import other_axes, spatial_axes
 from opspec.ops.pad import source_positions
 from opspec.windows import Axis, Padding, window_axes
-from opspec_paddle.arrays import PADDLE, dtype_name, zero_from
+from opspec_paddle.arrays import PADDLE, dtype_name
 
 
 def half_in_float32(op: Callable[..., Any], x: Any, *others: Any, **attrs: Any) -> Any:
@@ -86,14 +86,13 @@ def batch_norm_centres_first(
 ) -> Any:
     """`batch_norm` loses the mean of a long channel, and stores the biased variance."""
     layout, wide = attrs["layout"], PADDLE.widen(x)
-    mean = composed.channel_mean(PADDLE, PADDLE.detach(wide), layout)
+    mean = _channel_mean(PADDLE.detach(wide), layout)
     centred = wide - composed.per_channel(mean, x, layout)
     weight = paddle.ones_like(mean) if weight is None else PADDLE.widen(weight)
     bias = paddle.zeros_like(mean) if bias is None else PADDLE.widen(bias)
     # The op sets neither gradient unless both are wanted, so each is made to depend on the other.
-    tie = zero_from(weight, bias)
-    y = op(centred, weight + tie, bias + tie, None, None, **attrs)[0]
-    variance = composed.channel_mean(PADDLE, PADDLE.detach(centred).square(), layout)
+    y = op(centred, *paddle.split(paddle.concat([weight, bias]), 2), None, None, **attrs)[0]
+    variance = _channel_mean(PADDLE.detach(centred).square(), layout)
     old, batch = (running[0], running[1]), (mean, variance)
     return PADDLE.like(y, x), *composed.running_statistics(PADDLE, x, old, batch, **attrs)
 
@@ -138,6 +137,11 @@ def mean_in_float64(x: Any, *, layout: str) -> Any:
     """Average pooling adds one term after another in float32, and drifts on a large image."""
     axes = spatial_axes(layout)
     return PADDLE.sum(x, axes) / PADDLE.count(x, axes)
+
+
+def _channel_mean(x: Any, layout: str) -> Any:
+    # In few ops, as the Executor takes time in the square of their number to set a Program up.
+    return x.astype("float64").mean(list(other_axes(x.ndim, layout))).astype(x.dtype)
 
 
 def _at_taps(x: Any, taps: Any, windows: Axis, axis: int) -> Any:

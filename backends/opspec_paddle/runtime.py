@@ -86,7 +86,8 @@ def _differentiable(tensor: Any) -> Any:
 
 
 def _constant(leaf: Any) -> Any:
-    return PADDLE.detach(leaf) if framework_of(leaf) == "paddle" else leaf
+    tracked = framework_of(leaf) == "paddle" and not leaf.stop_gradient
+    return PADDLE.detach(leaf) if tracked else leaf
 
 
 def _gradients(y: Any, inputs: list[Any], grad: Any) -> list[Any]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from opspec.dtypes import Array
+from opspec.dtypes import Array, name_of
 from opspec.expected import Expected, expect
 from opspec_conformance.problem import Problem
 
@@ -98,23 +98,23 @@ def _finding(name: str, expected: Expected | None, actual: Array | None) -> Find
     if actual.shape != expected.value.shape:
         note = f"expected shape {list(expected.value.shape)}, got {list(actual.shape)}"
         return Finding(name, np.inf, "shape", note)
-    if actual.dtype.name != expected.dtype:
+    if name_of(actual.dtype) != expected.dtype:
         note = f"expected dtype {expected.dtype}, got {actual.dtype.name}"
         return Finding(name, np.inf, "dtype", note)
     if actual.size == 0:
         return Finding(name, 0.0)
     shares = expected.share_of_bound(actual)
     worst = np.unravel_index(shares.argmax(), shares.shape)
-    value, got = float(expected.value[worst]), float(actual[worst])
+    share, value, got = float(shares[worst]), float(expected.value[worst]), float(actual[worst])
     return Finding(
         name,
-        float(shares[worst]),
-        "nan" if shares[worst] > 1 and np.isnan(value) != np.isnan(got) else "value",
+        share,
+        "nan" if share > 1 and np.isnan(value) != np.isnan(got) else "value",
         position=tuple(map(int, worst)),
         expected=value,
         actual=got,
         bound=float(expected.bound[worst]),
-        wrong=int((shares > 1).sum()),
+        wrong=int((shares > 1).sum()) if share > 1 else 0,
         size=actual.size,
         informative=expected.proves_something,
     )

@@ -1,3 +1,5 @@
+import math
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -75,15 +77,13 @@ class Pad(Op):
         return np.asarray(np.append(x, value)[_sources(x.shape, widths, mode)])
 
     def backward(self, grad: Array, x: Array, *, widths: Widths, mode: str, **_: Any) -> tuple[Any]:
-        sources = _sources(x.shape, widths, mode)
-        totals = np.bincount(sources.ravel(), grad.ravel(), minlength=x.size + 1)
-        return (totals[:-1].astype(np.float64).reshape(x.shape),)
+        return (_router(x, widths, mode)(grad),)
 
     def forward_error(self, p: Precision, y: Array, x: Array, **_: Any) -> float:
         return 0.0
 
     def backward_error(self, p: Precision, grad: Array, x: Array, **attrs: Any) -> tuple[Array]:
-        return (p.routing_error(lambda part: self.backward(part, x, **attrs)[0], grad),)
+        return (p.routing_error(_router(x, attrs["widths"], attrs["mode"]), grad),)
 
 
 def source_positions(positions: Any, size: int, mode: str) -> Any:
@@ -95,16 +95,28 @@ def source_positions(positions: Any, size: int, mode: str) -> Any:
     return size - 1 - abs(positions % (2 * size - 2) - (size - 1))
 
 
+def _router(x: Array, widths: Widths, mode: str) -> Callable[[Array], Array]:
+    """The linear map that adds each output element to the input element that it copies."""
+    sources = _sources(x.shape, widths, mode).ravel()
+
+    def route(grad: Array) -> Array:
+        totals = np.bincount(sources, grad.ravel(), minlength=x.size + 1)
+        return np.asarray(totals[:-1], np.float64).reshape(x.shape)
+
+    return route
+
+
 def _sources(shape: Shape, widths: Widths, mode: str) -> Array:
     """For each output element, its flat index in `x`, or `x.size` for the constant."""
-    index, inside = np.zeros((), np.intp), np.ones((), bool)
-    for size, (before, after) in zip(shape, widths, strict=True):
+    index, count, stride = np.zeros((), np.intp), math.prod(shape), 1
+    for size, (before, after) in zip(reversed(shape), reversed(widths), strict=True):
         positions = np.arange(-before, size + after)
         if mode != "constant" and size > 0:
             positions = source_positions(positions, size, mode)
-        index = index[..., None] * size + positions
-        inside = inside[..., None] & (positions >= 0) & (positions < size)
-    return np.where(inside, index, np.prod(shape, dtype=np.intp))
+        inside = (positions >= 0) & (positions < size)
+        index = np.add.outer(np.where(inside, positions * stride, count), index)
+        stride *= size
+    return np.asarray(np.minimum(index, count))
 
 
 OP = Pad()

@@ -12,10 +12,11 @@ class Sigmoid(Elementwise):
 
     def forward(self, x: Array) -> Array:
         small = np.exp(-np.abs(x))
-        return np.asarray(np.where(x < 0, small, 1.0) / (1 + small))
+        return np.asarray(np.maximum(small, x >= 0) / (1 + small))
 
     def slope(self, x: Array) -> Array:
-        return np.asarray(self.forward(x) * self.forward(-x))
+        small = np.exp(-np.abs(x))
+        return np.asarray(small / np.square(1 + small))
 
     def forward_error(self, p: Precision, y: Array, x: Array) -> Array:
         moved_input = 2 * p.u * magnitude(x * self.slope(x))

@@ -4,7 +4,7 @@ import sys
 
 from opspec.ops import OPS
 from opspec_conformance.cases.plan import Selection, plan
-from opspec_conformance.check.outcome import attempt
+from opspec_conformance.check.outcome import attempt, digest_of
 from opspec_conformance.execute import execute
 from opspec_conformance.judge import compare, expected_for
 from support.correct import CORRECT
@@ -30,11 +30,16 @@ def false_alarms(op, seed):
     backends = [backend() for backend in CORRECT if op in getattr(backend, "differs_in", OPS)]
     alarms = []
     for sketch in plan(Selection([op], seed=seed), CORRECT[0].dtypes, graphs=False):
-        problem, expected = sketch.build(), {}
+        problem, expected, passed = sketch.build(), {}, set()
         for backend in (backend for backend in backends if sketch.dtype in backend.dtypes):
             if backend.accuracy not in expected:  # the reference is the costly part
                 expected[backend.accuracy] = expected_for(problem, None, backend.accuracy)
-            verdict = compare(expected[backend.accuracy], execute(backend, problem))
+            results = execute(backend, problem)
+            if (digest := digest_of(results, backend.accuracy)) in passed:
+                continue
+            verdict = compare(expected[backend.accuracy], results)
+            if verdict.ok:
+                passed.add(digest)
             alarms += [
                 f"{type(backend).__name__} {sketch.id} seed {seed}: {fault.describe()}"
                 for fault in verdict.faults

@@ -1,15 +1,16 @@
 """Run one problem in this process and say what came of it."""
 
+import hashlib
 import re
 import traceback
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from opspec import Backend, Unsupported
-from opspec.dtypes import Array
+from opspec.dtypes import Array, name_of
 from opspec.expected import Expected
 from opspec_conformance.causes import name_cause
 from opspec_conformance.execute import Misbehaviour, execute
@@ -32,13 +33,20 @@ class Outcome:
     share: float = 0.0  # the largest share of a bound that was used
     gradients: bool = False  # whether they were judged too
     error_map: dict[str, Any] | None = None
+    digest: bytes = b""  # of a pass's results, where another backend may give the same
 
     @property
     def is_bad(self) -> bool:
         return self.status in BAD
 
 
-def attempt(backend: Backend, problem: Problem, diagnose: bool = True) -> Outcome:
+def attempt(
+    backend: Backend,
+    problem: Problem,
+    diagnose: bool = True,
+    passes: Sequence[Outcome] | None = None,
+) -> Outcome:
+    """`passes` are other backends' on this problem. The same bits get the same verdict again."""
     results: dict[str, Any] = {}
     try:
         execute(backend, problem, results)
@@ -51,7 +59,23 @@ def attempt(backend: Backend, problem: Problem, diagnose: bool = True) -> Outcom
         forward = assess(problem, results, backend.accuracy, diagnose) if results else None
         # A wrong forward result is the cause of whatever the backward pass then raises.
         return forward if forward and forward.is_bad else _raised(error, bool(results))
-    return assess(problem, results, backend.accuracy, diagnose)
+    if passes is None:
+        return assess(problem, results, backend.accuracy, diagnose)
+    digest = digest_of(results, backend.accuracy)
+    if earlier := next((outcome for outcome in passes if outcome.digest == digest), None):
+        return earlier
+    outcome = assess(problem, results, backend.accuracy, diagnose)
+    return outcome if outcome.is_bad else replace(outcome, digest=digest)
+
+
+def digest_of(results: Mapping[str, Array | None], accuracy: Sequence[str]) -> bytes:
+    """Of everything besides the problem that a verdict depends on."""
+    hashed = hashlib.blake2b(repr(tuple(accuracy)).encode(), digest_size=16)
+    for name, array in results.items():
+        form = None if array is None else (name_of(array.dtype), array.dtype.str, array.shape)
+        hashed.update(repr((name, form)).encode())
+        hashed.update(b"" if array is None else array.tobytes())
+    return hashed.digest()
 
 
 def assess(

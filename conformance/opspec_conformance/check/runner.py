@@ -18,6 +18,9 @@ _PATIENCE_SECONDS = 90
 _PATIENCE_LOSSES = 3
 _BISECTION_SECONDS = 60
 
+# By case id, the distinct passes of a run's backends so far. They spare the next the reference.
+Passes = dict[str, list[Outcome]]
+
 
 def batches(sketches: Iterable[Sketch]) -> Iterator[list[Sketch]]:
     """Cases of one op and dtype stay together, as they reuse a framework's compiled kernels."""
@@ -31,8 +34,10 @@ def batches(sketches: Iterable[Sketch]) -> Iterator[list[Sketch]]:
 class Runner:
     """Collects an outcome for each case, by id. A case that was not run has none."""
 
-    def __init__(self, workers: Sequence[Worker], advance: Callable[[], None]) -> None:
-        self.workers, self.advance = workers, advance
+    def __init__(
+        self, workers: Sequence[Worker], advance: Callable[[], None], passes: Passes | None
+    ) -> None:
+        self.workers, self.advance, self.passes = workers, advance, passes
         self.outcomes: dict[str, tuple[Sketch, Outcome]] = {}
         self._lock = threading.Lock()
         self._lost_seconds: dict[str, float] = {}
@@ -68,7 +73,10 @@ class Runner:
 
     def _run_case(self, worker: Worker, sketch: Sketch) -> None:
         started = time.monotonic()
-        outcome = worker.run(sketch)
+        passes = None if self.passes is None else self.passes.setdefault(sketch.id, [])
+        outcome = worker.run(sketch, passes=passes)
+        if passes is not None and outcome.digest and outcome not in passes:
+            passes.append(outcome)
         if outcome.status in _LOST:
             history = worker.history
             if len(history) > 1:

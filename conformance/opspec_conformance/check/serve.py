@@ -2,10 +2,12 @@
 
 import faulthandler
 import fcntl
+import gc
 import multiprocessing
 import os
 import resource
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 
@@ -72,16 +74,17 @@ def serve(target: Target, channel: Connection, lifeline: Connection, log: str) -
         return
     profile = Profile.of(backend)
     channel.send(profile)
+    gc.freeze()  # a framework loads a million objects, which every full collection would walk
     misses: Counter[tuple[str, str]] = Counter()
     while True:
         try:
-            case, thorough = channel.recv()
+            case, thorough, passes = channel.recv()
         except EOFError:
             return
         if isinstance(case, Problem):
             channel.send(attempt(backend, case))
         else:
-            channel.send(_run(backend, profile, case, thorough, misses))
+            channel.send(_run(backend, profile, case, thorough, passes, misses))
 
 
 def _run(
@@ -89,12 +92,13 @@ def _run(
     profile: Profile,
     sketch: Sketch,
     thorough: bool,
+    passes: Sequence[Outcome] | None,
     misses: Counter[tuple[str, str]],
 ) -> Outcome:
     problem, key = sketch.build(profile.graph_modes), (sketch.op, sketch.stratum)
     small = max(array.size for array in problem.tensors.values()) <= _DIAGNOSED_SIZE
     diagnose = thorough or (small and misses[key] < _DIAGNOSED_MISSES)
-    outcome = attempt(backend, problem, diagnose)
+    outcome = attempt(backend, problem, diagnose, passes)
     if outcome.status == "fail" and diagnose:
         misses[key] = 0 if outcome.cause else misses[key] + 1
     return outcome if thorough else replace(outcome, error_map=None)

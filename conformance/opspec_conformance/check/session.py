@@ -17,7 +17,7 @@ from opspec_conformance.check.explain import explain
 from opspec_conformance.check.known import Entry, find, stale
 from opspec_conformance.check.outcome import Outcome
 from opspec_conformance.check.report import Report, Subject
-from opspec_conformance.check.runner import Runner, batches
+from opspec_conformance.check.runner import Passes, Runner, batches
 from opspec_conformance.check.script import save_reproducers
 from opspec_conformance.check.serve import Profile, Target
 from opspec_conformance.check.worker import Limits, Stopped, Worker
@@ -45,8 +45,9 @@ class Session:
             workers = [stack.enter_context(Worker(target, self.limits)) for target in targets]
             with contextlib.suppress(Stopped):
                 loaded = self._load(workers, optional, report)
+                passes: Passes | None = {} if len(loaded) > 1 else None
                 for worker, profile in loaded:
-                    self._check(worker, profile, report, self.budget / len(loaded))
+                    self._check(worker, profile, report, self.budget / len(loaded), passes)
                     worker.close()
         report.interrupted = self.limits.stop.is_set()
         if self.selection.shard[1] == 1:  # a shard sees too few cases to call an entry stale
@@ -73,7 +74,9 @@ class Session:
             loaded.append((worker, profile))
         return loaded
 
-    def _check(self, first: Worker, profile: Profile, report: Report, budget: float) -> None:
+    def _check(
+        self, first: Worker, profile: Profile, report: Report, budget: float, passes: Passes | None
+    ) -> None:
         deadline = time.monotonic() + budget
         scope = self.selection, profile.dtypes, bool(profile.graph_modes)
         sketches = whole = plan(*scope)
@@ -86,7 +89,7 @@ class Session:
             more = [
                 stack.enter_context(Worker(first.target, self.limits)) for _ in range(count - 1)
             ]
-            runner = Runner([first, *more], advance)
+            runner = Runner([first, *more], advance, passes)
             runner.run(batches(runnable))
             ops = [op for op in self.selection.op_names if op in profile.ops]
             if budget and runnable:

@@ -7,6 +7,7 @@ import signal
 import tempfile
 import threading
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -45,6 +46,7 @@ class Worker:
         self.target, self.limits = target, limits
         self.history: list[Sketch] = []  # what the current process has run
         self._process: Any = None
+        self._usage: psutil.Process | None = None
         self._profile: Profile | None = None
 
     def __enter__(self) -> "Worker":
@@ -64,7 +66,7 @@ class Worker:
             target=serve, args=(self.target, theirs, watched, self._log.name)
         )
         process.start()
-        self._process = process
+        self._process, self._usage = process, None
         theirs.close()
         watched.close()
         answer = self._receive(_LOAD_SECONDS)
@@ -76,7 +78,12 @@ class Worker:
             answer = f"backend {self.target.spec!r} did not load: {answer.symptom}"
         raise BackendError(answer)
 
-    def run(self, case: Sketch | Problem, thorough: bool = False) -> Outcome:
+    def run(
+        self,
+        case: Sketch | Problem,
+        thorough: bool = False,
+        passes: Sequence[Outcome] | None = None,
+    ) -> Outcome:
         if self._process is not None and self._resident_bytes() > max(
             _RETIRE_BYTES, 1.5 * self._loaded_bytes
         ):
@@ -86,7 +93,7 @@ class Worker:
         if isinstance(case, Sketch):
             self.history.append(case)
         with contextlib.suppress(OSError):  # a dead worker is reported by `_receive`
-            self._channel.send((case, thorough))
+            self._channel.send((case, thorough, passes))
         outcome: Outcome = self._receive(self.limits.seconds)
         return outcome
 
@@ -103,7 +110,8 @@ class Worker:
 
     def _resident_bytes(self) -> int:
         try:
-            return int(psutil.Process(self._process.pid).memory_info().rss)
+            self._usage = self._usage or psutil.Process(self._process.pid)
+            return int(self._usage.memory_info().rss)
         except psutil.Error:
             return 0
 

@@ -1,6 +1,8 @@
 """Judge each layer of a watched pass against the reference, on that layer's own actual inputs."""
 
+import os
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,13 +12,16 @@ from opspec.dtypes import FORMATS, Array, widen
 from opspec.expected import gradient_name
 from opspec.ops import OPS
 from opspec_conformance.causes import name_cause
-from opspec_conformance.judge import judge
+from opspec_conformance.judge import Verdict, judge
 from opspec_conformance.problem import Problem
 from opspec_conformance.resnet.data import Batch
 from opspec_conformance.resnet.network import Layer, tap_name
 from opspec_conformance.resnet.partial import Completed
 from opspec_conformance.resnet.results import EVAL, LOCK_STEP, Comparison, Fault, Step
 from opspec_conformance.resnet.training import Arrays, Outcome, State, Trace, Trainer
+
+# Layers are judged side by side. Each takes a few dozen float64 copies of its tensors.
+_MOST_THREADS = 4
 
 
 class Found(NamedTuple):
@@ -44,12 +49,7 @@ class LockStep:
         """Record each layer's share of its bound. The faults come in the order they happened."""
         forward: list[Found] = []
         backward: list[Found] = []
-        for layer in self.trainer.network.layers:
-            problem, actual = self._call(layer)
-            actual = self._own_results(pair, problem, actual)
-            if not actual:
-                continue
-            verdict = judge(problem, actual, self.trainer.ops.backend.accuracy)
+        for layer, problem, actual, verdict in self._verdicts(pair):
             if verdict.vacuous and verdict.ok:
                 pair.note(f"the bound of {layer.name} is too wide to prove anything")
             else:
@@ -65,6 +65,15 @@ class LockStep:
                 found.append(Found(fault, problem, actual))
             backward.extend(self._check_gradient_sum(layer))
         return forward + backward[::-1]
+
+    def _verdicts(self, pair: Comparison) -> Iterator[tuple[Layer, Problem, Arrays, Verdict]]:
+        accuracy, calls = self.trainer.ops.backend.accuracy, []
+        for layer in self.trainer.network.layers:
+            problem, actual = self._call(layer)
+            if actual := self._own_results(pair, problem, actual):
+                calls.append((layer, problem, actual))
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
+            yield from pool.map(lambda call: (*call, judge(call[1], call[2], accuracy)), calls)
 
     def reproduces(self, outcome: Outcome) -> bool:
         """Whether the pass gave the same values with nothing watched."""
