@@ -13,8 +13,8 @@ from opspec_conformance.cli.common import (
     console,
     errors,
     plain,
-    progress,
 )
+from opspec_conformance.cli.progress import Progress
 
 
 def _chosen(kind: str, names: list[str] | None, known: Collection[str]) -> list[str]:
@@ -87,9 +87,11 @@ def bench(
     else:
         machine = gpu.measure_machine(field[0].load(), threads, rounds)
     measured = []
-    with progress() as bar:
-        for problem in bar.track(chosen, description="timing"):
+    with Progress() as progress:
+        advance = progress.begin("timing", len(chosen))
+        for problem in chosen:
             measured.append(results.measure(problem, field, machine, rounds))
+            advance()
 
     table = Table(*results.headings(field), box=None, pad_edge=False)
     for column in table.columns[2:]:

@@ -1,13 +1,9 @@
 """`opspec check`"""
 
-import functools
-import itertools
 import os
 import re
-import time
-from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -18,15 +14,12 @@ from opspec_conformance.cli.common import (
     Json,
     Tf32,
     check_writable,
-    errors,
-    plain,
-    progress,
 )
+from opspec_conformance.cli.progress import Progress
 
 _DEFAULT_BACKENDS = ("torch", "paddle", "jax", "native")
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600}
 _MAX_DEFAULT_JOBS = 8
-_LOG_SECONDS = 15
 
 
 def check(
@@ -85,31 +78,12 @@ def check(
         save,
         every_shape,
     )
-    with progress() as bar:
-        session.start_task = functools.partial(_start_task, bar)
+    with Progress() as progress:
+        session.start_task = progress.begin
         report = session.run(targets, optional=not backends)
     if device == "cuda" and not report.backends and not report.interrupted:
         raise BackendError("no installed backend finds a CUDA device")
     selecting.finish(report, json, html, junit)
-
-
-def _start_task(bar: Any, name: str, total: int) -> Callable[[], None]:
-    """A bar in a terminal. A log gets a line now and then."""
-    task, done, logged = (
-        bar.add_task(plain(name), total=total),
-        itertools.count(1),
-        time.monotonic(),
-    )
-
-    def advance() -> None:
-        nonlocal logged
-        bar.advance(task)
-        count = next(done)
-        if bar.disable and time.monotonic() - logged > _LOG_SECONDS:
-            logged = time.monotonic()
-            errors.print(plain(f"{name}: {count} of {max(total, count)} cases"))
-
-    return advance
 
 
 def _cores() -> int:

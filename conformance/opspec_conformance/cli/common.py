@@ -1,6 +1,7 @@
-"""What the commands share: the console, progress bars and common options."""
+"""What the commands share: the console and common options."""
 
 import os
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,8 +11,6 @@ from rich.console import Console
 from opspec_conformance.text import plain
 
 if TYPE_CHECKING:
-    from rich.progress import Progress
-
     from opspec import Ops
 
 __all__ = [
@@ -24,7 +23,6 @@ __all__ = [
     "errors",
     "load_ops",
     "plain",
-    "progress",
 ]
 
 console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -36,25 +34,12 @@ Device = Annotated[str | None, typer.Option("--device", metavar="cpu|cuda", help
 Tf32 = Annotated[bool, typer.Option("--tf32", help="Allow TF32, and judge by its bound.")]
 
 
-def progress() -> "Progress":
-    """A progress bar on stderr that leaves nothing behind."""
-    from rich import progress as bars
-
-    return bars.Progress(
-        bars.TextColumn("{task.description}", markup=False),
-        bars.BarColumn(),
-        bars.MofNCompleteColumn(),
-        bars.TimeElapsedColumn(),
-        console=errors,
-        transient=True,
-        disable=not errors.is_terminal,
-        refresh_per_second=4,
-    )
-
-
 def load_ops(name: str, device: str | None = None, tf32: bool = False) -> "Ops":
     import opspec
 
+    # Paddle announces each Executor, and warns of its own use of a Value's place.
+    os.environ.setdefault("GLOG_minloglevel", "2")
+    warnings.filterwarnings("ignore", "Tensor do not have 'place'")
     return opspec.load(name, device=device, tf32=tf32)
 
 

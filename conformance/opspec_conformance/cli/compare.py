@@ -15,8 +15,8 @@ from opspec_conformance.cli.common import (
     console,
     load_ops,
     plain,
-    progress,
 )
+from opspec_conformance.cli.progress import Progress
 
 if TYPE_CHECKING:
     from opspec_conformance.compare.one_op import Line
@@ -107,9 +107,9 @@ def _traces(
             for label, file in zip("AB", files, strict=False)
         ]
         backend = load_ops(on, device, tf32).backend if on else None
-        bar = stack.enter_context(progress())
-        task = bar.add_task("judging calls", total=sum(len(side.calls) for side in sides))
-        auditor = Auditor(backend, ("tf32",) if tf32 else (), lambda: bar.advance(task))
+        progress = stack.enter_context(Progress())
+        advance = progress.begin("judging calls", sum(len(side.calls) for side in sides))
+        auditor = Auditor(backend, ("tf32",) if tf32 else (), advance)
         if len(sides) == 1:
             report = audit_report(sides[0], auditor)
         else:

@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from opspec_conformance.cli import selecting
-from opspec_conformance.cli.common import console, plain, progress
+from opspec_conformance.cli.common import console, plain
+from opspec_conformance.cli.progress import Progress
 
 
 def export(
@@ -26,7 +27,6 @@ def export(
     sketches = plan(selection, dtype or ("float32",), graphs=False)
     if not sketches:
         raise InputError("no case matches these filters")
-    with progress() as bar:
-        task = bar.add_task("export", total=len(sketches))
-        exchange.export(folder, sketches, lambda: bar.advance(task))
+    with Progress() as progress:
+        exchange.export(folder, sketches, progress.begin("export", len(sketches)))
     console.print(plain(f"Wrote {len(sketches)} cases. Start at {folder / 'manifest.json'}."))

@@ -14,9 +14,8 @@ from opspec_conformance.cli.common import (
     check_writable,
     console,
     load_ops,
-    plain,
-    progress,
 )
+from opspec_conformance.cli.progress import Progress
 
 _FRAMEWORKS = ("torch", "paddle", "jax")
 _EXIT_CODES = {"pass": 0, "fail": 1, "unsupported": 2}
@@ -106,13 +105,8 @@ def resnet(
         given, mode or (), full, reference, weights, data, cases, baseline, save_baseline
     )
     loaded = {name: load_ops(name, device, tf32) for name in backends}
-    with progress() as bar:
-        task = bar.add_task("preparing", total=None)
-
-        def show(stage: str, done: int, total: int) -> None:
-            bar.update(task, description=plain(stage), completed=done, total=total)
-
-        report = run(loaded, request, show)
+    with Progress() as progress:
+        report = run(loaded, request, progress.show)
     reporting.print_report(report, console)
     if json:
         write_text(json, documents.dumps(report.to_json(), indent=1) + "\n")

@@ -66,14 +66,15 @@ class LockStep:
             backward.extend(self._check_gradient_sum(layer))
         return forward + backward[::-1]
 
-    def _verdicts(self, pair: Comparison) -> Iterator[tuple[Layer, Problem, Arrays, Verdict]]:
+    def _verdicts(self, pair: Comparison) -> list[tuple[Layer, Problem, Arrays, Verdict]]:
         accuracy, calls = self.trainer.ops.backend.accuracy, []
         for layer in self.trainer.network.layers:
             problem, actual = self._call(layer)
             if actual := self._own_results(pair, problem, actual):
                 calls.append((layer, problem, actual))
         with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
-            yield from pool.map(lambda call: (*call, judge(call[1], call[2], accuracy)), calls)
+            verdicts = pool.map(lambda call: judge(call[1], call[2], accuracy), calls)
+            return [(*call, verdict) for call, verdict in zip(calls, verdicts, strict=True)]
 
     def reproduces(self, outcome: Outcome) -> bool:
         """Whether the pass gave the same values with nothing watched."""
