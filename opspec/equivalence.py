@@ -15,6 +15,12 @@ Arrays = dict[str, Array]
 # Correct runs differ by a few times the measured noise; the tail of that ratio is long.
 _MARGIN = 1024
 _FLOAT64_FLOOR = 1e-9
+# Rounding only the scalars to float32 moves a result about as far as rounding everything, or less.
+_SCALAR_MARGIN = 8
+_FROZEN_STATE = (
+    " A common cause is Python state, such as a counter, a flag or a random number, that was "
+    "frozen into the graph."
+)
 
 
 def same_bits(first: Array, second: Array) -> bool:
@@ -66,6 +72,9 @@ class Agreement:
 
 class Replica(ABC):
     """A private copy of a user's model, in one mode and one dtype."""
+
+    # Whether the graph mode may hold a Python scalar in float32, even beside float64 tensors.
+    narrows_scalars = False
 
     @abstractmethod
     def forward(self, batch: Any, seed: int, training: bool) -> Arrays:
@@ -132,10 +141,8 @@ def assert_agreement(make: MakeReplica, given: Iterable[Any], eager: str, graph:
         fault = _compare_widened(make, batches, watched=True)[1] or fault
     except Exception as error:
         fault += f" (its layers could not be watched: {type(error).__name__})"
-    raise AssertionError(
-        f"{graph} differs from {eager} {fault}. This is not rounding. A common cause is Python "
-        "state, such as a counter, a flag or a random number, that was frozen into the graph."
-    )
+    hint = "" if "first in the gradient" in fault else _FROZEN_STATE
+    raise AssertionError(f"{graph} differs from {eager} {fault}. This is not rounding.{hint}")
 
 
 def _passes(batches: list[Any]) -> Iterator[tuple[str, Any, int, bool]]:
@@ -182,16 +189,24 @@ def _compare_widened(
             follower.load(leader)
             forward[key] = follower.forward(batch, seed, training)
             backward[key] = follower.backward() if training else {}
+        margin = _SCALAR_MARGIN * leader.narrows_scalars
+        moved = _first_fault(forward, "float64") is not None
         # One flipped ReLU moves a float32 gradient by percents, so those cannot be judged.
         for found, dtype in ((forward, "float64"), (backward, "float64"), (forward, "float32")):
-            if fault := _first_fault(found, dtype):
+            if fault := _first_fault(found, dtype, margin, moved):
                 return count, f"{when}, first in {fault}"
             count += len(found[dtype, False])
         _run(leader, when, batch, seed, training)
     return count, None
 
 
-def _first_fault(found: dict[tuple[str, bool], Arrays], dtype: str) -> str | None:
+def _first_fault(
+    found: dict[tuple[str, bool], Arrays], dtype: str, margin: int = 0, moved: bool = False
+) -> str | None:
+    """`margin` allows for scalars that the graph rounded to float32.
+
+    Where they `moved` the forward results, they may flip a ReLU, as float32 itself does.
+    """
     eager, graph = found[dtype, False], found[dtype, True]
     for name in eager | graph:
         if name not in eager or name not in graph:
@@ -202,8 +217,9 @@ def _first_fault(found: dict[tuple[str, bool], Arrays], dtype: str) -> str | Non
         gap, size, allowed = distance(eager[name], graph[name]), norm(eager[name]), 0.0
         if eager[name].dtype.name in FLOATS:
             narrow, wide = (found[d, False].get(name, eager[name]) for d in ("float32", "float64"))
-            noise = distance(narrow, wide)
-            allowed = allowance(eager[name].dtype.name, size, noise if noise < math.inf else 0.0)
+            noise = noise if (noise := distance(narrow, wide)) < math.inf else 0.0
+            allowed = allowance(eager[name].dtype.name, size, noise)
+            allowed += margin * max(noise * moved, FORMATS["float32"].u * size)
         if gap > allowed:
             return (
                 f"{name}: by {gap / (size or 1):.2g} of its norm in {dtype}, where rounding "

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import paddle
@@ -10,8 +10,10 @@ from paddle.jit.dy2static.program_translator import ProgramTranslator
 
 from opspec import equivalence
 from opspec.equivalence import Agreement, Arrays
-from opspec.frameworks import framework_of
+from opspec.frameworks import constant_like, framework_of
+from opspec.trace.recording import replaced
 from opspec.trees import leaves, tree_map
+from opspec_paddle.arrays import dtype_name
 from opspec_paddle.runtime import PaddleRuntime
 
 
@@ -90,6 +92,8 @@ def _entry(model: Any, graph: bool, watched: bool) -> Callable[..., Any]:
 
 
 class _Replica(equivalence.Replica):
+    narrows_scalars = True
+
     def __init__(self, user: Any, graph: bool, dtype: str | None, watched: bool) -> None:
         # A used optimiser files its learning rate under a Program, which cannot be copied.
         memo = {id(program): program for program in user[1]._learning_rate_map}
@@ -112,7 +116,8 @@ class _Replica(equivalence.Replica):
         paddle.seed(seed)
         paddle.set_default_dtype(self.default_dtype)
         with paddle.set_grad_enabled(training):
-            outputs, seen = self.run(inputs, training)
+            with _exact_scalars() if self.dtype == "float64" else nullcontext():
+                outputs, seen = self.run(inputs, training)
             with _frozen(self.originals):  # the loss may close over the user's own model
                 self.loss = self.loss_of(outputs, target)
         found = seen | equivalence.numbered("the model's output", _tensors(outputs))
@@ -143,6 +148,20 @@ class _Replica(equivalence.Replica):
             return leaf
         tensor = leaf.detach().clone()
         return tensor.astype(self.dtype) if self.dtype and tensor.is_floating_point() else tensor
+
+
+def _exact_scalars() -> AbstractContextManager[None]:
+    """A graph's `x * 0.2` is a `scale` by a float32, which would blunt the float64 comparison."""
+    stock = paddle._C_ops.scale
+
+    def scale(x: Any, factor: Any, bias: float, bias_last: bool) -> Any:
+        in_graph = isinstance(x, paddle.pir.Value) and dtype_name(x) == "float64"
+        if not in_graph or not isinstance(factor, (int, float)):
+            return stock(x, factor, bias, bias_last)
+        factor, bias = constant_like(factor, x), constant_like(bias, x)
+        return x * factor + bias if bias_last else (x + bias) * factor
+
+    return replaced(paddle._C_ops, "scale", scale)
 
 
 @contextmanager

@@ -9,7 +9,7 @@ import paddle
 
 from opspec.ops import OPS
 from opspec.trace import Trace
-from opspec.trace.calls import INPUT, OUTPUT, Summary
+from opspec.trace.calls import INPUT, LOSS, OUTPUT, Summary
 from opspec.trace.on_ops import watch_ops
 from opspec.trace.recording import Gradients, Recording, Sighting, replaced
 from opspec.trace.tensors import to_array
@@ -107,7 +107,7 @@ class _Watcher:
                     recording.declare("winograd")
                 if not y.stop_gradient and paddle.is_grad_enabled():
                     _watch_gradients(sighting.op, y, gradients)
-            elif recording.layers and (shown := outside_name(name, args)):
+            elif (recording.layers or name == LOSS) and (shown := outside_name(name, args, kwargs)):
                 recording.note(shown)
             return result
 

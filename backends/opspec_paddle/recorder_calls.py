@@ -4,6 +4,7 @@ Layers and functions, however they were imported, end in `paddle._C_ops`, so mos
 stand there. A translator returns None for a form that the spec does not cover.
 """
 
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 import paddle
 
+from opspec.trace.calls import LOSS, loss_form
 from opspec.trace.recording import Sighting
 
 Translator = Callable[..., Sighting | None]
@@ -214,8 +216,13 @@ def cross_entropy(
     return Sighting("cross_entropy", (input, label.reshape([-1])))
 
 
-def outside_name(name: str, args: tuple[Any, ...]) -> str | None:
+def outside_name(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
     """What to call a kernel outside the spec. None for one that changes nothing."""
+    if name == LOSS:
+        given = dict(zip(inspect.signature(cross_entropy).parameters, args, strict=False)) | kwargs
+        reduction, smoothing = given.get("reduction", "mean"), given.get("label_smoothing", 0)
+        soft = given.get("soft_label", False)
+        return loss_form(reduction, smoothing, given.get("weight") is not None, soft)
     if name == "dropout" and len(args) > 4:
         _, _, p, is_test, mode = args[:5]
         if is_test or p == 0:

@@ -91,7 +91,8 @@ class _Watcher(TorchFunctionMode):
         else:
             result, gradients = self._observe(sighting, run)
         first = result[0] if isinstance(result, (tuple, list)) and result else result
-        outside = gradients is None and self.recording.layers and isinstance(first, torch.Tensor)
+        ours = self.recording.layers or func is torch.nn.functional.cross_entropy
+        outside = gradients is None and ours and isinstance(first, torch.Tensor)
         # A lone integer is bookkeeping, such as a norm layer's count of batches.
         outside = outside and (first.ndim > 0 or first.is_floating_point())
         if outside and (name := outside_name(func, args, kwargs)):

@@ -3,6 +3,7 @@
 A translator returns None for a form that the spec does not cover.
 """
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from opspec.trace.calls import loss_form
 from opspec.trace.recording import Sighting
 
 Translator = Callable[..., Sighting | None]
@@ -178,6 +180,11 @@ def _cross_entropy(
 def outside_name(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
     """What to call a function outside the spec. None for a dropout that is switched off."""
     name = getattr(function, "__name__", "function").strip("_")
+    if function is F.cross_entropy:
+        given = inspect.signature(function).bind(*args, **kwargs).arguments
+        reduction, smoothing = given.get("reduction", "mean"), given.get("label_smoothing", 0)
+        soft = given["target"].is_floating_point()
+        return loss_form(reduction, smoothing, given.get("weight") is not None, soft)
     if "dropout" in name:
         given = dict(zip(("input", "p", "training"), args, strict=False)) | kwargs
         active = given.get("p", 0.5) > 0 and given.get("training", given.get("train", True))

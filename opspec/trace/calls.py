@@ -9,6 +9,7 @@ FORMAT = 1
 INDEX = "trace.json"
 # Entries for the tensors that enter and leave the model. They have one output, `y`.
 INPUT, OUTPUT = "input", "output"
+LOSS = "cross_entropy"
 
 
 @dataclass(frozen=True)
@@ -58,3 +59,15 @@ class Summary:
 def portable_attrs(attrs: Attrs) -> dict[str, Any]:
     """Attributes as JSON can hold them. Named padding keeps its name."""
     return {key: getattr(value, "name", None) or value for key, value in attrs.items()}
+
+
+def loss_form(reduction: Any, smoothing: Any, weighted: bool, soft_labels: bool) -> str:
+    """The name in `Summary.outside` of a cross-entropy that the spec does not cover."""
+    options = {
+        f"reduction={reduction}": reduction != "mean",
+        f"label_smoothing={float(smoothing):g}": smoothing != 0,
+        "weight": weighted,
+        "soft labels": soft_labels,
+    }
+    given = ", ".join(option for option, differs in options.items() if differs)
+    return f"{LOSS}({given})" if given else LOSS

@@ -204,3 +204,27 @@ def test_the_pytest_plugin_spreads_cases_over_processes(tmp_path):
         words in result.stdout
         for words in ("hswish/float32/values/plain-x-huge", "overflows", " passed")
     )
+
+
+def test_a_misspelt_method_and_an_undeclared_dtype_are_pointed_out(tmp_path):
+    body = f"{RIGHT}\n    hswish_backward = maxpool2d = helper = hswish"
+    result, _ = check(tmp_path, body, "--dtype", "float64")
+    assert [line for line in result.stdout.splitlines() if line.startswith("mine:")] == [
+        "mine: the method hswish_backward is never called; did you mean hswish_grad?",
+        "mine: the method maxpool2d is never called; did you mean max_pool2d?",
+        "mine: its dtypes do not include float64",
+    ]
+
+
+def test_errors_that_differ_only_in_sizes_are_one_group_at_the_authors_line(tmp_path):
+    body = "    def hswish(self, x): return opspec.max_pool2d(x.ravel(), 2)"
+    _, report = check(tmp_path, body, "--stratum", "large")
+    (group,) = report["groups"]
+    assert group["symptom"].startswith("SpecError: max_pool2d: x has rank")
+    assert group["message"].endswith("mine.py:11")
+
+
+def test_a_fault_of_long_axes_is_not_put_down_to_their_values(tmp_path):
+    body = "    def hswish(self, x): return right(x) * (max(x.shape, default=0) < 4000)"
+    _, report = check(tmp_path, body)
+    assert {tuple(group["shared"]) for group in report["groups"]} == {("an axis is long",)}

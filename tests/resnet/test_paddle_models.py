@@ -39,6 +39,15 @@ class Reordered(nn.Layer):
         return x * 3 + x if paddle.in_dynamic_mode() else x * 5 - x
 
 
+class Applies(nn.Layer):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
 def check(model):
     optimizer = paddle.optimizer.Adam(parameters=model.parameters())
     return assert_modes_agree(model, optimizer, LOSS, batches())
@@ -93,6 +102,37 @@ def test_a_frozen_branch_is_named(decorated):
 
 def test_rounding_passes():
     assert check(around(Reordered())).check == "float64"
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x / 255.0 + 0.1,
+        lambda x: (x + 1) ** 0.3,
+        lambda x: x.clip(0.1, 0.7) * paddle.full_like(x, 0.3),
+    ],
+)
+def test_scalars_that_the_graph_holds_in_float32_are_rounding(function):
+    assert check(around(nn.Sequential(Applies(function), Reordered()))).check == "float64"
+
+
+def test_a_small_fault_is_caught_beside_such_a_scalar():
+    def nudged(x):
+        return (x + 1) ** 0.3 * (1.0 if paddle.in_dynamic_mode() else 1.00002)
+
+    with pytest.raises(AssertionError, match="at step 1, first in the output of layer middle"):
+        check(around(Applies(nudged)))
+
+
+def test_arithmetic_with_scalars_leaves_the_gradients_check_sharp():
+    def leaks(x):
+        x = x / 3.0
+        frozen = paddle.assign(x)
+        frozen.stop_gradient = True
+        return x if paddle.in_dynamic_mode() else x + (x - frozen) * 1e-6
+
+    with pytest.raises(AssertionError, match=r"first in the gradient of stem.*rounding\.$"):
+        check(around(Applies(leaks)))
 
 
 def test_a_to_static_that_is_switched_off_fails():

@@ -125,6 +125,14 @@ def _minimise(worker: Worker, sketch: Sketch, outcome: Outcome, deadline: float)
 
 def _shared(failing: list[Sketch], passing: list[Sketch]) -> list[str]:
     """What all failing cases have, and most passing ones lack."""
+    if passing and all(sketch.stratum == "large" for sketch in failing):
+        # These all have tiny other axes and spiked values, which then say nothing of the fault.
+        peers = [sketch for sketch in passing if sketch.stratum == "large"]
+        return ["an axis is long", *(_facts(failing, peers) if peers else [])]
+    return _facts(failing, passing)
+
+
+def _facts(failing: list[Sketch], passing: list[Sketch]) -> list[str]:
     bad, good = [s.traits() for s in failing], [s.traits() for s in passing]
     if not good:
         return ["no case of this op passes"] if len(bad) > 5 else []

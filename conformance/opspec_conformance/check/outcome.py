@@ -2,9 +2,11 @@
 
 import hashlib
 import re
+import textwrap
 import traceback
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -22,6 +24,8 @@ STATUSES = ("pass", *BAD, "known", "unsupported")
 
 _MESSAGE_LIMIT = 1500
 _MAP_SIZE = (32, 96)
+# Sizes and values, which differ between like errors. The 2 of conv2d stays.
+_NUMBERS = re.compile(r"[\d\s,()\[\].-]*\d(?!d)[\d\s,()\[\].-]*")
 
 
 @dataclass(frozen=True)
@@ -104,14 +108,19 @@ def assess(
 
 def _raised(error: BaseException, in_backward: bool) -> Outcome:
     text = f"{type(error).__name__}: {str(error).strip()}"
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    where = f"{'backward' if in_backward else 'forward'} pass, {frame.filename}:{frame.lineno}"
+    where = f"{'backward' if in_backward else 'forward'} pass"
+    # The suite's own lines, as when it calls a method with the wrong signature, help nobody.
+    if frames := [item for item in traceback.walk_tb(error.__traceback__) if not _is_ours(item[0])]:
+        where += f", {frames[-1][0].f_code.co_filename}:{frames[-1][1]}"
     if len(text) > _MESSAGE_LIMIT:
         text = f"{text[: _MESSAGE_LIMIT // 2]} [...] {text[-_MESSAGE_LIMIT // 2 :]}"
-    symptom = re.sub(r"[\d\s,()\[\].-]*\d[\d\s,()\[\].-]*", " N ", text.splitlines()[0])[
-        :80
-    ].strip()
+    symptom = textwrap.shorten(_NUMBERS.sub(" N ", text.splitlines()[0]), 100, placeholder="...")
     return Outcome("error", f"{text}\nraised in the {where}", symptom)
+
+
+def _is_ours(frame: FrameType) -> bool:
+    package = str(frame.f_globals.get("__name__")).partition(".")[0]
+    return package in ("opspec", "opspec_conformance")
 
 
 def _error_map(name: str, expected: Expected, actual: Array) -> dict[str, Any]:

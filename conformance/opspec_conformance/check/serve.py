@@ -5,6 +5,7 @@ import fcntl
 import gc
 import multiprocessing
 import os
+import re
 import resource
 from collections import Counter
 from collections.abc import Sequence
@@ -48,6 +49,7 @@ class Profile:
     graph_modes: tuple[str, ...]  # ("graph",) for a `compile` with no named modes
     compiles_shapes: bool
     environment: dict[str, str]
+    misspelt: dict[str, str]  # methods that are never called, and the names they resemble
 
     @staticmethod
     def of(backend: opspec.Backend) -> "Profile":
@@ -62,7 +64,18 @@ class Profile:
             (tuple(backend.graph_modes) or ("graph",)) if compiles else (),
             bool(backend.compiles_shapes),
             {str(key): str(value) for key, value in backend.environment().items()},
+            _misspelt(backend),
         )
+
+
+def _misspelt(backend: opspec.Backend) -> dict[str, str]:
+    def plain(name: str) -> str:
+        return re.sub(r"(backward|bwd|gradient|vjp)$", "grad", name.lower().replace("_", ""))
+
+    methods = [name for op in OPS for name in (op, f"{op}_grad")]
+    absent = {plain(name): name for name in methods if not hasattr(backend, name)}
+    public = (name for name in dir(backend) if not name.startswith("_"))
+    return {name: absent[plain(name)] for name in public if plain(name) in absent}
 
 
 def serve(target: Target, channel: Connection, lifeline: Connection, log: str) -> None:

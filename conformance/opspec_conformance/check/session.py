@@ -106,6 +106,7 @@ class Session:
         subject.not_run = sum(sketch.id not in runner.outcomes for sketch in runnable)
         subject.left_out = len(whole) - len(sketches)
         report.backends.append(subject)
+        report.notes += _hints(profile, self.selection)
         missing = Outcome("unsupported", "the backend has no such method")
         absent = ((sketch, missing) for sketch in sketches if sketch.op not in profile.ops)
         cases = []
@@ -120,6 +121,14 @@ class Session:
         report.groups += [group for group, _ in explained]
         if self.save is not None:
             report.notes += save_reproducers(self.save, first.target, profile, explained)
+
+
+def _hints(profile: Profile, selection: Selection) -> Iterator[str]:
+    """Why less ran than the backend's author may think."""
+    for name, meant in profile.misspelt.items():
+        yield f"{profile.name}: the method {name} is never called; did you mean {meant}?"
+    if absent := [dtype for dtype in selection.dtypes if dtype not in profile.dtypes]:
+        yield f"{profile.name}: its dtypes do not include {' or '.join(absent)}"
 
 
 @contextlib.contextmanager

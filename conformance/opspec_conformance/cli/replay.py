@@ -17,10 +17,14 @@ def replay(
     tf32: Tf32 = False,
 ) -> None:
     """Run a saved case again."""
+    from opspec.files import InputError
     from opspec_conformance.casefile import load_problem
     from opspec_conformance.check.serve import Target
     from opspec_conformance.check.worker import Limits, Worker
 
+    if file.suffix == ".py":
+        case = file.with_suffix(".safetensors")
+        raise InputError(f"{file}: run a saved script with Python, or replay {case}")
     problem = load_problem(file)
     with Worker(Target(backend, device, tf32), Limits(timeout, gigabytes=16)) as worker:
         outcome = worker.run(problem)

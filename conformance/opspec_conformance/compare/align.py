@@ -11,8 +11,8 @@ from collections.abc import Callable, Hashable, Iterable
 import numpy as np
 
 from opspec.dtypes import Array
-from opspec.trace.calls import OUTPUT, Call, Stored
-from opspec_conformance.compare.side import LOSS, Side, flowing
+from opspec.trace.calls import LOSS, OUTPUT, Call, Stored
+from opspec_conformance.compare.side import Side, flowing
 from opspec_conformance.compare.values import channels_moved
 
 _SAMPLES = 256

@@ -7,10 +7,8 @@ from itertools import takewhile
 
 from opspec.files import InputError
 from opspec.ops import OPS
-from opspec.trace.calls import INPUT, OUTPUT, Call, Stored
+from opspec.trace.calls import INPUT, LOSS, OUTPUT, Call, Stored
 from opspec.trace.reader import TraceFile
-
-LOSS = "cross_entropy"
 
 
 def flowing(call: Call) -> dict[str, Stored]:

@@ -17,12 +17,13 @@ from opspec_conformance.compare.attributes import mismatches
 from opspec_conformance.compare.audit import Auditor, accuracy_notes, coverage, kernel_fault
 from opspec_conformance.compare.backward import Backward
 from opspec_conformance.compare.drift import TOO_WIDE, Drift
+from opspec_conformance.compare.losses import other_losses
 from opspec_conformance.compare.pair import Pair
 from opspec_conformance.compare.results import Difference, Report, Row
 from opspec_conformance.compare.side import Side
 from opspec_conformance.compare.values import explain
 from opspec_conformance.compare.weights import Weights
-from opspec_conformance.compare.wiring import labelled, routes_to, why_inputs_differ
+from opspec_conformance.compare.wiring import labelled, listed, routes_to, why_inputs_differ
 from opspec_conformance.text import counted
 
 # How many calls a fused or reordered stretch may span before the two sides must agree again.
@@ -228,15 +229,16 @@ class _Comparison:
         for side, outcomes in zip(self.sides, self.outcomes, strict=True):
             judged, missed = coverage(side, outcomes)
             checked.append(f"{side.label}: {judged}")
-            lone = sum(call not in self.partners and call.op in OPS for call in side.steps)
-            missed += [f"{counted(lone, 'call')} with no counterpart"] if lone else []
+            if lone := [c for c in side.steps if c not in self.partners and c.op in OPS]:
+                names = listed([side.name(call) for call in lone])
+                missed.append(f"{counted(len(lone), 'call')} with no counterpart: {names}")
             unchecked += [f"{side.label}: {text}" for text in missed]
             self.notes += accuracy_notes(side, self.auditor)
         aligned = [pair for pair in self.pairs.values() if pair.a.op in OPS]
         checked.append(f"{counted(len(aligned), 'pair')} of calls aligned")
         if mixed := {pair.dtypes for pair in aligned if pair.dtypes[0] != pair.dtypes[1]}:
-            listed = ", ".join(" against ".join(dtypes) for dtypes in sorted(mixed))
-            self.notes.append(f"the dtypes differ ({listed}); each side has the bounds of its own")
+            types = ", ".join(" against ".join(dtypes) for dtypes in sorted(mixed))
+            self.notes.append(f"the dtypes differ ({types}); each side has the bounds of its own")
         if aligned and np.isnan(self.sides[0].load(aligned[-1].a.outputs["y"])).any():
             unchecked.append("whatever NaN hides: the last result in A holds some")
         if self.by_rule:
@@ -249,15 +251,28 @@ class _Comparison:
                 f"{counted(self.too_wide, 'input')} from unpaired calls or code outside the spec, "
                 "where rounding is large enough to hide a mistake"
             )
+        if self.weights.updates:
+            checked.append(
+                f"{counted(self.weights.updates, 'update')} by an optimiser compared by value, "
+                "without a derived bound"
+            )
+        same_gradients = False
         if self.apart_from is not None:
             name = self.rows[self.apart_from].name
             unchecked.append(f"the wiring after {name}, since the values are apart from there on")
         elif all(any(call.grad for call in side.calls) for side in self.sides):
-            self._compare_gradients(checked, unchecked)
+            same_gradients = self._compare_gradients(checked, unchecked)
+        if losses := other_losses(*self.sides):
+            if same_gradients:  # such as a sum that is then divided by the batch size
+                self.notes.append(f"the loss: {losses}, with the same gradients")
+            else:
+                last = len(self.rows) - 1
+                self.differences.append(Difference("attribute", "the loss", losses, row=last))
         sides = [f"{side.label}: {side}" for side in self.sides]
         return Report(sides, self.rows, self.differences, checked, unchecked, self.notes)
 
-    def _compare_gradients(self, checked: list[str], unchecked: list[str]) -> None:
+    def _compare_gradients(self, checked: list[str], unchecked: list[str]) -> bool:
+        """Whether they were seen to agree."""
         backward = Backward(self.plain, max(self.rounded.values(), default=0.0))
         found = backward.first_difference()
         # A faulty gradient kernel has been named already, and explains what lies upstream.
@@ -271,3 +286,4 @@ class _Comparison:
                 f"{counted(backward.too_wide, 'incoming gradient')}, where rounding is large "
                 "enough to hide a mistake"
             )
+        return found is None and backward.compared > 0

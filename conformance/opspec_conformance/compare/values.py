@@ -118,8 +118,10 @@ def _slices(array: Array, axis: int) -> Array:
 def _rescaled(a: Array, b: Array, fits: Callable[[Array], bool]) -> Iterator[str]:
     if a.shape != b.shape or a.size < 3:
         return
-    if not b.any() or not a.any():
-        yield f"is all zeros in {'A' if b.any() else 'B'}"
+    for words, value in (("zeros", 0), ("ones", 1)):
+        for label, array in zip("AB", (a, b), strict=True):
+            if (array == value).all():
+                yield f"is all {words} in {label}"
     scale = np.vdot(a, b) / np.vdot(a, a)
     if fits(a * scale):
         yield f"is scaled by {scale:.6g}" + (f" (1/{1 / scale:.6g})" if 0 < scale < 0.5 else "")

@@ -15,12 +15,15 @@ from opspec_conformance.compare.values import distance, explain, roundoff, same_
 
 # What an absent input amounts to.
 _NEUTRAL = {"bias": 0, "weight": 1}
+# Noise in so many elements does not lie this close to the weights' own direction by chance.
+_LEAST_FOR_DECAY, _PARALLEL = 16, 0.95
 
 
 class Weights:
     """Sees the pairs in order, since a later pass starts from what an earlier one left."""
 
     def __init__(self) -> None:
+        self.updates = 0
         self._carried: set[tuple[str, str]] = set()
         self._last_pass: dict[tuple[str, int], Pair] = {}
         self._gradients_apart: dict[tuple[tuple[str, int], str], float] = {}
@@ -54,6 +57,7 @@ class Weights:
             return None
         earlier = self._last_pass.get(_layer(pair))
         if earlier and name in OPS[pair.a.op].differentiable and _was_updated(earlier, pair, name):
+            self.updates += 1
             return self._compare_updates(earlier, pair, name, (a, b), drift)
         for other, stored in pair.a.inputs.items():
             if stored == second and pair.b.inputs.get(other) == first:
@@ -73,11 +77,20 @@ class Weights:
         if gradients[0] and gradients[1]:
             apart = distance(pair.sides[0].load(gradients[0]), pair.sides[1].load(gradients[1]))
             self._gradients_apart[key] = max(self._gradients_apart.get(key, 0.0), apart)
-        # The root admits Adam, which turns each gradient that changes sign into a whole step.
-        share = 4 * math.sqrt(max(self._gradients_apart.get(key, 0.0), drift))
+        apart = max(self._gradients_apart.get(key, 0.0), drift)
         u, _ = roundoff(*(array.dtype.name for array in now))
-        allowed = share * np.linalg.norm(steps[0]) + 4 * u * np.linalg.norm(now[0].astype(float))
-        if np.linalg.norm(steps[0] - steps[1]) <= allowed:
+        weights, extra = now[0].astype(np.float64), steps[1] - steps[0]
+        size, gap, step = map(np.linalg.norm, (weights, extra, steps[0]))
+        along = float(np.vdot(extra, weights))
+        parallel = weights.size >= _LEAST_FOR_DECAY and abs(along) > _PARALLEL * gap * size
+        # Weights that began at 0 lie along the steps, so there another rate would look the same.
+        if parallel and size > 10 * step and gap > 16 * apart * step + 4 * u * size:
+            return (
+                f"was updated differently after the pass before: {'AB'[along < 0]}'s step takes "
+                f"{abs(along) / size**2:.2g} more of it away, as weight decay does"
+            )
+        # The root admits Adam, which turns each gradient that changes sign into a whole step.
+        if gap <= 4 * math.sqrt(apart) * step + 4 * u * size:
             return None
         return f"was updated differently after the pass before: the step {explain(*steps)}"
 

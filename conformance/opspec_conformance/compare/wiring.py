@@ -46,9 +46,9 @@ def why_inputs_differ(pair: Pair, name: str, partners: dict[Call, Call]) -> Diff
     ]
     if len(lone) == 1 and not outside:
         side, route = lone[0]
-        message = f"{_listed(ran[side is sides[1]])} runs only in {side.label}, {between}"
+        message = f"{listed(ran[side is sides[1]])} runs only in {side.label}, {between}"
     elif lone or (outside and any(ran)):
-        message = f"{between}, A runs {_listed(ran[0])} and B runs {_listed(ran[1])}"
+        message = f"{between}, A runs {listed(ran[0])} and B runs {listed(ran[1])}"
     elif outside:
         message = f"code outside the spec differs {between}"
     elif at_start or (origins[0] is not None and partners.get(origins[0]) is origins[1]):
@@ -107,5 +107,5 @@ def _with_layer(function: str, layer: str | None) -> str:
     return f"{function} ({layer})" if layer else function
 
 
-def _listed(items: list[str]) -> str:
+def listed(items: list[str]) -> str:
     return ", ".join(items[:_LISTED] + ["..."] * (len(items) > _LISTED)) or "nothing"

@@ -120,7 +120,7 @@ class Normalisation(Family):
         ),
         "the gradient treats the batch statistics as constants": _detached,
         "eps is added outside the square root": _eps_outside_root,
-        **{f"eps is {eps:g}": _with_eps(eps) for eps in (1e-5, 1e-3, 1e-4, 0.0)},
+        **{f"eps is taken as {eps:g}": _with_eps(eps) for eps in (1e-5, 1e-3, 1e-4, 0.0)},
         "the variance is taken in one pass, which cancels under a large mean": _one_pass,
     }
 
