@@ -192,7 +192,7 @@ def _compare_widened(
         margin = _SCALAR_MARGIN * leader.narrows_scalars
         moved = _first_fault(forward, "float64") is not None
         # One flipped ReLU moves a float32 gradient by percents, so those cannot be judged.
-        for found, dtype in ((forward, "float64"), (backward, "float64"), (forward, "float32")):
+        for found, dtype in ((forward, "float64"), (forward, "float32"), (backward, "float64")):
             if fault := _first_fault(found, dtype, margin, moved):
                 return count, f"{when}, first in {fault}"
             count += len(found[dtype, False])

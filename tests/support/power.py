@@ -14,12 +14,11 @@ from support.faulty import FAULTS
 ORDER = ("graph", "state", "attrs", "memory", "sizes", "values", "random", "large")
 
 
-def failures(name, seed=0):
+def failures(name, sampled=False):
     """The default run's cases that a faulty backend does not pass."""
     backend = FAULTS[name].backend()
-    sketches = plan(
-        Selection([FAULTS[name].op], seed=seed), backend.dtypes, hasattr(backend, "compile")
-    )
+    graphs = hasattr(backend, "compile")
+    sketches = plan(Selection([FAULTS[name].op]), backend.dtypes, graphs, sampled)
     for sketch in sorted(sketches, key=lambda s: (s.dtype != "float32", ORDER.index(s.stratum))):
         if attempt(backend, sketch.build(), diagnose=False).is_bad:
             yield sketch
@@ -47,14 +46,17 @@ def false_alarms(op, seed):
     return alarms
 
 
+def score_faults(run, sampled):
+    missed = [name for name in FAULTS if next(failures(name, sampled), None) is None]
+    print(f"{run} catches {len(FAULTS) - len(missed)} of {len(FAULTS)} faults", *missed, flush=True)
+    return missed
+
+
 def main(seeds=20, first=0):
-    missed = [name for name in FAULTS if not first and next(failures(name), None) is None]
+    missed = []
     if not first:
-        print(
-            f"caught {len(FAULTS) - len(missed)} of {len(FAULTS)} faulty backends",
-            *missed,
-            flush=True,
-        )
+        missed = score_faults("the default run", sampled=False)
+        score_faults("a sample of the shapes", sampled=True)
     total = 0
     for seed in range(first, first + seeds):
         alarms = [alarm for op in OPS for alarm in false_alarms(op, seed)]

@@ -87,20 +87,29 @@ def plan(
             sketch = replace(sketch, dtype=dtype, seed=selection.seed)
             if (due or sketch.id in selection.cases) and (graphs or not sketch.graph):
                 found.append(sketch)
-    if sampled and not selection.cases:
-        found = list(_sample_of_shapes(found, selection.seed))
+    if sampled and found and not selection.cases:
+        found = list(_sample_of_shapes(found, dtypes[0], selection.seed))
     return [sketch for sketch in found if selection.wants(sketch)]
 
 
-def _sample_of_shapes(sketches: Sequence[Sketch], seed: int) -> Iterator[Sketch]:
-    """A part of each stratum whose cases differ in shape. Successive seeds cover the whole."""
-    for (_, _, stratum), group in itertools.groupby(sketches, lambda s: (s.op, s.dtype, s.stratum)):
-        cases = list(group)
-        step = min(SHAPE_SAMPLE, len(cases)) if stratum not in _FEW_SHAPES else 1
+def _sample_of_shapes(sketches: Sequence[Sketch], main: str, seed: int) -> Iterator[Sketch]:
+    """Some of each stratum's shapes, and every case that needs no other shape.
+
+    In the main dtype, successive seeds cover the whole. The others draw on core cases alone.
+    """
+    shapes = set()
+    for key, group in itertools.groupby(sketches, lambda s: (s.op, s.dtype, s.stratum)):
         # By hash, as a fixed step could fall in line with the order in which variants take turns.
-        shuffled = sorted(cases, key=lambda sketch: zlib.crc32(sketch.id.encode()))
-        chosen = {sketch.id for sketch in shuffled[seed % step :: step]}
-        yield from (sketch for sketch in cases if sketch.id in chosen)
+        cases = sorted(group, key=lambda sketch: zlib.crc32(sketch.id.encode()))
+        cases = [case for case in cases if case.core or key[1] == main] or cases
+        step = min(SHAPE_SAMPLE, len(cases)) if key[2] not in _FEW_SHAPES else 1
+        shapes.update(map(_shape, cases[seed % step :: step]))
+    return (sketch for sketch in sketches if _shape(sketch) in shapes)
+
+
+def _shape(sketch: Sketch) -> tuple[object, ...]:
+    """Equal for cases that share one compilation."""
+    return sketch.op, sketch.dtype, repr(sketch.all_settings), sketch.graph and sketch.label
 
 
 def further(

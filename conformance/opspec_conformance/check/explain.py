@@ -137,6 +137,9 @@ def _facts(failing: list[Sketch], passing: list[Sketch]) -> list[str]:
     if not good:
         return ["no case of this op passes"] if len(bad) > 5 else []
     family, facts = failing[0].family, []
+    # Several axes are tiny together only to leave room for one that is long.
+    tiny = [name for name in family.sizes if {t[name] for t in bad} == {family.small.get(name, 1)}]
+    filler = tiny if len(tiny) > 1 else []
     for name, first in bad[0].items():
         seen = [traits.get(name) for traits in bad]
         others = [traits.get(name) for traits in good]
@@ -145,7 +148,7 @@ def _facts(failing: list[Sketch], passing: list[Sketch]) -> list[str]:
             least = min(traits[name] for traits in bad)
             fact = f"{name} = {first}" if len(distinct) == 1 else f"{name} >= {least}"
             matches = sum(v == first if len(distinct) == 1 else v >= least for v in others)
-            if len(distinct) == 1 and first == family.sizes[name]:
+            if (len(distinct) == 1 and first == family.sizes[name]) or name in filler:
                 continue
         elif len(distinct) == 1:
             equals = "=" if " " not in name else ""
