@@ -135,6 +135,15 @@ def test_arithmetic_with_scalars_leaves_the_gradients_check_sharp():
         check(around(Applies(leaks)))
 
 
+def test_the_overwritten_detach_of_paddles_own_to_static_is_found():
+    def halves(x):
+        h = x + x
+        return h.detach() * 0.5 + h * 0.5
+
+    with pytest.raises(AssertionError, match=r"the output of layer middle: by 0\.25 of its norm"):
+        check(around(Applies(halves)))
+
+
 def test_a_to_static_that_is_switched_off_fails():
     paddle.jit.enable_to_static(False)
     try:

@@ -97,7 +97,7 @@ def _sample_of_shapes(sketches: Sequence[Sketch], main: str, seed: int) -> Itera
 
     In the main dtype, successive seeds cover the whole. The others draw on core cases alone.
     """
-    shapes = set()
+    shapes: set[object] = set()
     for key, group in itertools.groupby(sketches, lambda s: (s.op, s.dtype, s.stratum)):
         # By hash, as a fixed step could fall in line with the order in which variants take turns.
         cases = sorted(group, key=lambda sketch: zlib.crc32(sketch.id.encode()))
