@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,7 @@ _MARGIN = 1024
 _FLOAT64_FLOOR = 1e-9
 # Rounding only the scalars to float32 moves a result about as far as rounding everything, or less.
 _SCALAR_MARGIN = 8
+_FIRST_RUN = "the first run"
 _FROZEN_STATE = (
     " A common cause is Python state, such as a counter, a flag or a random number, that was "
     "frozen into the graph."
@@ -93,6 +94,15 @@ class Replica(ABC):
         """Take another replica's parameters and buffers."""
 
 
+class _Parting(NamedTuple):
+    """The first pass whose bits differ. Both modes began it from the same state."""
+
+    when: str
+    name: str
+    eager: Arrays
+    graph: Arrays
+
+
 # (in graph mode, a dtype or None for the model's own, with layers watched) -> a new replica
 MakeReplica = Callable[[bool, str | None, bool], Replica]
 
@@ -123,17 +133,17 @@ def assert_agreement(make: MakeReplica, given: Iterable[Any], eager: str, graph:
     batches = list(given)
     if not batches or not all(isinstance(b, (tuple, list)) and len(b) == 2 for b in batches):
         raise ValueError("batches holds at least one (inputs, target) pair, and nothing else")
-    tensors, differing = _compare_bits(make, batches)
-    if differing is None:
+    tensors, parting = _compare_bits(make, batches)
+    if parting is None:
         return Agreement("bit for bit", len(batches), tensors)
     try:
-        tensors, fault = _compare_widened(make, batches, watched=False)
+        tensors, fault = _compare_widened(make, batches, watched=False, parting=parting)
     except AssertionError:
         raise
     except Exception as error:
         raise AssertionError(
-            f"{graph} differs from {eager} {differing}, and the model does not run in float32 "
-            f"and float64, which would tell rounding from a fault: {error}"
+            f"{graph} differs from {eager} {parting.when}, in {parting.name}, and the model does "
+            f"not run in float32 and float64, which would tell rounding from a fault: {error}"
         ) from error
     if fault is None:
         return Agreement("float64", len(batches), tensors)
@@ -162,19 +172,19 @@ def _run(replica: Replica, when: str, batch: Any, seed: int, training: bool) -> 
     return results
 
 
-def _compare_bits(make: MakeReplica, batches: list[Any]) -> tuple[int, str | None]:
+def _compare_bits(make: MakeReplica, batches: list[Any]) -> tuple[int, _Parting | None]:
     replicas, count = [make(graph, None, False) for graph in (False, True)], 0
     for call in _passes(batches):
         eager, graph = (_run(replica, *call) for replica in replicas)
         for name in eager | graph:
             if name not in eager or name not in graph or not same_bits(eager[name], graph[name]):
-                return count, f"{call[0]}, in {name}"
+                return count, _Parting(call[0], name, eager, graph)
         count += len(eager)
     return count, None
 
 
 def _compare_widened(
-    make: MakeReplica, batches: list[Any], watched: bool
+    make: MakeReplica, batches: list[Any], watched: bool, parting: _Parting | None = None
 ) -> tuple[int, str | None]:
     """Follow the real training, and repeat each step from its state in both modes and two types.
 
@@ -192,7 +202,14 @@ def _compare_widened(
         margin = _SCALAR_MARGIN * leader.narrows_scalars
         moved = _first_fault(forward, "float64") is not None
         # One flipped ReLU moves a float32 gradient by percents, so those cannot be judged.
-        for found, dtype in ((forward, "float64"), (forward, "float32"), (backward, "float64")):
+        judged = [(forward, "float64"), (forward, "float32"), (backward, "float64")]
+        if parting is not None and parting.when == when:
+            # The difference that was seen counts too, as a race may not happen a second time.
+            for graph, seen in ((False, parting.eager), (True, parting.graph)):
+                names = forward["float32", graph]
+                forward[_FIRST_RUN, graph] = {name: seen[name] for name in names if name in seen}
+            judged.append((forward, _FIRST_RUN))
+        for found, dtype in judged:
             if fault := _first_fault(found, dtype, margin, moved):
                 return count, f"{when}, first in {fault}"
             count += len(found[dtype, False])

@@ -4,6 +4,7 @@ import json
 import shlex
 import sys
 from collections import Counter
+from importlib import metadata
 from xml.etree import ElementTree
 
 import pytest
@@ -228,3 +229,7 @@ def test_a_fault_of_long_axes_is_not_put_down_to_their_values(tmp_path):
     body = "    def hswish(self, x): return right(x) * (max(x.shape, default=0) < 4000)"
     _, report = check(tmp_path, body)
     assert {tuple(group["shared"]) for group in report["groups"]} == {("an axis is long",)}
+
+
+def test_the_version_is_shown():
+    assert run("--version").stdout == f"opspec {metadata.version('opspec')}\n"

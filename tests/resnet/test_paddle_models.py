@@ -135,13 +135,14 @@ def test_arithmetic_with_scalars_leaves_the_gradients_check_sharp():
         check(around(Applies(leaks)))
 
 
-def test_the_overwritten_detach_of_paddles_own_to_static_is_found():
-    def halves(x):
-        h = x + x
-        return h.detach() * 0.5 + h * 0.5
+def test_a_fault_that_does_not_happen_again_is_not_rounding():
+    factors = [1.25]
 
-    with pytest.raises(AssertionError, match=r"the output of layer middle: by 0\.25 of its norm"):
-        check(around(Applies(halves)))
+    def once(x):
+        return x * factors.pop() if factors and not paddle.in_dynamic_mode() else x
+
+    with pytest.raises(AssertionError, match=r"at step 1, .* of its norm in the first run"):
+        check(around(Applies(paddle.jit.not_to_static(once))))
 
 
 def test_a_to_static_that_is_switched_off_fails():

@@ -2,11 +2,11 @@
 
 import importlib
 import sys
-from typing import NoReturn
+from typing import Annotated, NoReturn
 
 import typer
 
-from opspec_conformance.cli.common import errors, plain
+from opspec_conformance.cli.common import console, errors, plain
 
 _COMMANDS = (
     "check",
@@ -22,6 +22,21 @@ _COMMANDS = (
 )
 
 
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        console.print(f"opspec {version('opspec')}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None: ...
+
+
 def build_app() -> typer.Typer:
     app = typer.Typer(
         help="Is this difference rounding, or a fault, and where? "
@@ -31,6 +46,7 @@ def build_app() -> typer.Typer:
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
+    app.callback()(_options)
     for name in _COMMANDS:
         app.command(name)(getattr(importlib.import_module(f"{__name__}.{name}"), name))
     return app
