@@ -103,13 +103,8 @@ def _sample_of_shapes(sketches: Sequence[Sketch], main: str, seed: int) -> Itera
         cases = sorted(group, key=lambda sketch: zlib.crc32(sketch.id.encode()))
         cases = [case for case in cases if case.core or key[1] == main] or cases
         step = min(SHAPE_SAMPLE, len(cases)) if key[2] not in _FEW_SHAPES else 1
-        shapes.update(map(_shape, cases[seed % step :: step]))
-    return (sketch for sketch in sketches if _shape(sketch) in shapes)
-
-
-def _shape(sketch: Sketch) -> tuple[object, ...]:
-    """Equal for cases that share one compilation."""
-    return sketch.op, sketch.dtype, repr(sketch.all_settings), sketch.graph and sketch.label
+        shapes.update(case.shape_key for case in cases[seed % step :: step])
+    return (sketch for sketch in sketches if sketch.shape_key in shapes)
 
 
 def further(

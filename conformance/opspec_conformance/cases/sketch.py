@@ -49,6 +49,11 @@ class Sketch:
     def all_settings(self) -> Settings:
         return self.family.defaults | self.settings
 
+    @property
+    def shape_key(self) -> tuple[object, ...]:
+        """Equal for cases that share one compilation: the same shapes, dtype and attributes."""
+        return self.op, self.dtype, repr(self.all_settings), self.graph and self.label
+
     def _described(self) -> tuple[dict[str, TensorInfo], Attrs]:
         """Each input and the incoming gradient, and the attributes in their one form."""
         op, settings = OPS[self.op], self.all_settings

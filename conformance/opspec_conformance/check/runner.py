@@ -1,9 +1,8 @@
 """Spread one backend's cases over workers, and pin each lost worker on the case that lost it."""
 
-import itertools
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -23,12 +22,11 @@ Passes = dict[str, list[Outcome]]
 
 
 def batches(sketches: Iterable[Sketch]) -> Iterator[list[Sketch]]:
-    """Cases of one op and dtype stay together, as they reuse a framework's compiled kernels."""
-    for _, group in itertools.groupby(sketches, lambda sketch: (sketch.op, sketch.dtype)):
-        cases = list(group)
-        shared = [case for case in cases if case.stratum in ("memory", "values", "state")]
-        yield shared
-        yield [case for case in cases if case.stratum not in ("memory", "values", "state")]
+    """Cases of one shape stay together, as they reuse a framework's compiled kernels."""
+    by_shape = defaultdict(list)
+    for sketch in sketches:
+        by_shape[sketch.shape_key].append(sketch)
+    return iter(by_shape.values())
 
 
 class Runner:

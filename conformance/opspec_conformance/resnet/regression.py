@@ -39,6 +39,7 @@ class Experiment:
     dataset: Dataset | None = None
     against_reference: bool = True
     cases: Path | None = None
+    fingerprints: bool = False  # only a baseline needs them
     begin: Callable[[str], None] = lambda stage: None
 
     def batch(self, step: Step) -> Batch:
@@ -124,7 +125,8 @@ class Regression:
                 continue
             with self._guard(lane, step):
                 outcome = self._run(lane.trainer, lane.state, batch, step)
-                lane.fingerprint.add(step, outcome.results)
+                if self.experiment.fingerprints:
+                    lane.fingerprint.add(step, outcome.results)
                 if eager is None:
                     eager = outcome
                     self._check(lane, outcome, batch, step, self._judge_eager)

@@ -132,7 +132,7 @@ def prepare(request: Request, stored: Settings | None = None) -> Experiment:
         raise InputError("a baseline needs the reference to tell rounding from a fault")
     judged = with_baseline or (not request.full if request.reference is None else request.reference)
     state = first_state(network, weights, settings)
-    return Experiment(settings, network, state, dataset, judged, request.cases)
+    return Experiment(settings, network, state, dataset, judged, request.cases, with_baseline)
 
 
 def _choose_modes(backends: dict[str, Ops], request: Request) -> dict[str, list[str]]:
