@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 export OPSPEC_WERROR ?= ON
 
-.PHONY: help install check test lint format pytest power docs
+.PHONY: help install check check-ops check-resnet test lint format pytest power docs
 help:
 	@echo "make check   set up, then run opspec check and opspec resnet paddle"
 	@echo "make test    set up, then run the linters, mypy and every test"
@@ -22,9 +22,17 @@ $(VENV)/.built: $(VENV)/.dependencies $(SOURCES)
 
 install: $(VENV)/.built
 
+# Side by side, as the ResNet run leaves a core idle for most of its time. Its report comes last.
 check: install
+	@mkdir -p build
+	@$(MAKE) --no-print-directory --jobs 2 --keep-going check-ops check-resnet; \
+		status=$$?; cat build/resnet.log; exit $$status
+
+check-ops:
 	$(VENV)/bin/opspec check
-	$(VENV)/bin/opspec resnet paddle
+
+check-resnet:
+	$(VENV)/bin/opspec resnet paddle > build/resnet.log 2>&1
 
 test: lint pytest
 
