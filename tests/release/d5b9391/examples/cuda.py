@@ -1,0 +1,3 @@
+import opspec_native
+
+print(opspec_native.info().cuda)  # such as "not built" or "built, 1 GPU"
