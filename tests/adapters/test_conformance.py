@@ -47,6 +47,17 @@ def test_stock_paddles_faults_are_found_and_named(tmp_path):
     }
 
 
-def test_the_onnxruntime_example_runs(tmp_path):
-    _, report = check(tmp_path, f"{ROOT}/examples/onnxruntime_backend.py:Ort", "--shard", "1/16")
-    assert {r["op"] for r in report["results"] if r["status"] == "pass"} >= {"conv2d", "pad"}
+@pytest.mark.parametrize(
+    ("ops", "code"),
+    [
+        (["conv2d", "hswish", "batch_norm", "avg_pool2d", "relu", "softmax"], 0),
+        (["max_pool2d", "pad", "elu", "sigmoid"], 1),
+    ],
+)
+def test_onnxruntime_passes_and_fails_the_ops_that_the_docs_say(tmp_path, ops, code):
+    chosen = [word for op in ops for word in ("--op", op)]
+    backend = f"{ROOT}/examples/onnxruntime_backend.py:Ort"
+    result, report = check(tmp_path, backend, *chosen, "--shard", "1/4" if code else "1/16")
+    assert result.returncode == code, result.stdout
+    assert {r["op"] for r in report["results"] if r["status"] == "pass"} == set(ops)
+    assert {group["op"] for group in report["groups"]} == set(ops if code else ())

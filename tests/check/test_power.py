@@ -5,15 +5,24 @@ import itertools
 import pytest
 
 from opspec_conformance.check.outcome import attempt
-from support.faulty import FAULTS
-from support.power import failures
+from support.faulty import FAULTS, Fault
+from support.plain import Plain
+from support.power import catches
 
 
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_fault_is_caught_and_named(name):
     fault, causes = FAULTS[name], []
-    for sketch in itertools.islice(failures(name), 60):
-        causes.append(attempt(fault.backend(), sketch.build()).cause)
-        if fault.cause is None or fault.cause in (causes[-1] or ""):
+    for sketch in itertools.islice(catches(fault), 60):
+        # On a new backend, as a failure is confirmed alone.
+        outcome = attempt(fault.backend(), sketch.build())
+        causes.append(outcome.cause)
+        if fault.is_caught_by(outcome) and (fault.cause or "") in (outcome.cause or ""):
             return
     pytest.fail(f"named {set(causes)}" if causes else "no case fails")
+
+
+@pytest.mark.parametrize("raises", [False, True])
+def test_an_accident_is_no_catch(raises):
+    broken = type("Broken", (Plain,), {"dtypes": ("float32",), "relu": lambda self, x: 1 / 0})
+    assert list(catches(Fault("relu", broken, None, raises))) == []

@@ -16,6 +16,17 @@ class Fault:
     op: str
     backend: type
     cause: str | None  # words of the cause that the suite should name, where it knows one
+    raises: bool = False  # whether the fault is to raise `Planted`, and not a wrong result
+
+    def is_caught_by(self, outcome):
+        """Any other exception is an accident of the faulty code, and shows nothing of the suite."""
+        if self.raises:
+            return outcome.status == "error" and Planted.__name__ in outcome.message
+        return outcome.status == "fail"
+
+
+class Planted(Exception):
+    """What a backend raises when raising is its fault."""
 
 
 FAULTS = {}
@@ -59,6 +70,16 @@ def with_result(name, method, change, cause=None, slot=None, when=lambda *t, **a
         return (*result[:slot], change(result[slot].copy()), *result[slot + 1 :])
 
     around(name, method, call, cause)
+
+
+def raising(name, method, when):
+    def call(run, *tensors, **attrs):
+        if when(*tensors, **attrs):
+            raise Planted(name)
+        return run(*tensors, **attrs)
+
+    around(name, method, call)
+    FAULTS[name].raises = True
 
 
 def dense(x):
@@ -180,10 +201,8 @@ with_result(
     slot=1,
     when=lambda g, x, *t, **a: not len(x),
 )
-around(
-    "empty-batch-raises", "batch_norm", lambda run, x, *t, **a: (1 // len(x), run(x, *t, **a))[1]
-)
-around("rank-0-raises", "pad", lambda run, x, **a: (a["widths"][0], run(x, **a))[1])
+raising("empty-batch-raises", "batch_norm", lambda x, *t, **a: len(x) == 0)
+raising("rank-0-raises", "pad", lambda x, **a: x.ndim == 0)
 
 # Attributes
 with_attrs(

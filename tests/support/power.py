@@ -14,13 +14,13 @@ from support.faulty import FAULTS
 ORDER = ("graph", "state", "attrs", "memory", "sizes", "values", "random", "large")
 
 
-def failures(name, sampled=False):
-    """The default run's cases that a faulty backend does not pass."""
-    backend = FAULTS[name].backend()
+def catches(fault, sampled=False):
+    """The default run's cases that a faulty backend fails in the way that it was meant to."""
+    backend = fault.backend()
     graphs = hasattr(backend, "compile")
-    sketches = plan(Selection([FAULTS[name].op]), backend.dtypes, graphs, sampled)
+    sketches = plan(Selection([fault.op]), backend.dtypes, graphs, sampled)
     for sketch in sorted(sketches, key=lambda s: (s.dtype != "float32", ORDER.index(s.stratum))):
-        if attempt(backend, sketch.build(), diagnose=False).is_bad:
+        if fault.is_caught_by(attempt(backend, sketch.build(), diagnose=False)):
             yield sketch
 
 
@@ -47,7 +47,7 @@ def false_alarms(op, seed):
 
 
 def score_faults(run, sampled):
-    missed = [name for name in FAULTS if next(failures(name, sampled), None) is None]
+    missed = [name for name, fault in FAULTS.items() if next(catches(fault, sampled), None) is None]
     print(f"{run} catches {len(FAULTS) - len(missed)} of {len(FAULTS)} faults", *missed, flush=True)
     return missed
 
