@@ -6,7 +6,7 @@ export OPSPEC_WERROR ?= ON
 help:
 	@echo "make check   set up, then run opspec check and opspec resnet paddle"
 	@echo "make test    set up, then run the linters, mypy and every test"
-	@echo "make docs    regenerate the generated pages"
+	@echo "make docs    regenerate the generated pages and type stubs"
 	@echo "make power   score the suite on faulty and correct backends"
 
 $(VENV)/.dependencies: pyproject.toml constraints.txt
@@ -53,7 +53,8 @@ power: install
 	cd tests && OPENBLAS_NUM_THREADS=1 $(abspath $(VENV))/bin/python -m support.power 20
 
 docs: install
-	$(VENV)/bin/python -m opspec_conformance.manual > docs/ops.md
+	$(VENV)/bin/python -m opspec_conformance.reporting.manual > docs/ops.md
+	$(VENV)/bin/python -m opspec_conformance.reporting.stubs
 	$(VENV)/bin/python docs/generate_divergences.py
 
 include native/native.mk native/cuda/cuda.mk

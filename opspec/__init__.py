@@ -1,24 +1,23 @@
-"""One op spec for PyTorch, Paddle and JAX. Importing it imports no framework."""
+"""One op spec for PyTorch, Paddle and JAX. Importing it imports no framework.
 
-from collections.abc import Callable as _Callable
-from typing import TYPE_CHECKING as _TYPE_CHECKING
-from typing import Any as _Any
+`make docs` writes the types of these names into __init__.pyi, for editors.
+"""
 
-from opspec.backend import Backend
-from opspec.dispatch import op_function as _op_function
 from opspec.errors import BackendError, SpecError, Unsupported
-from opspec.frontend import Ops
-from opspec.loading import load
 from opspec.ops import OPS as _OPS
+from opspec.runtime.backend import Backend
+from opspec.runtime.dispatch import op_function as _op_function
+from opspec.runtime.frontend import Ops
+from opspec.runtime.loading import load
 from opspec.trace import record
 
 __all__ = ["Backend", "BackendError", "Ops", "SpecError", "Unsupported", "load", "record"]
+__all__ += _OPS.own
+globals().update({name: _op_function(op) for name, op in _OPS.own.items()})
 
-if _TYPE_CHECKING:
 
-    def __getattr__(op_name: str) -> _Callable[..., _Any]:
-        raise AttributeError(op_name)
-
-else:
-    globals().update({name: _op_function(op) for name, op in _OPS.items()})
-    __all__ += list(_OPS)
+def __getattr__(name: str) -> object:
+    """Another package's op."""
+    if name.startswith("_") or name not in _OPS:
+        raise AttributeError(f"module 'opspec' has no attribute {name!r}")
+    return globals().setdefault(name, _op_function(_OPS[name]))

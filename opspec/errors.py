@@ -23,3 +23,7 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> str:
     if nearest:
         return f"unknown {kind} {name!r}; did you mean {' or '.join(nearest)}?"
     return f"unknown {kind} {name!r}; choose from {', '.join(names)}"
+
+
+def one_line(error: BaseException) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split())}"

@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from opspec.dtypes import FORMATS, Array, name_of, round_to, widen
-from opspec.op import Attrs, Op
-from opspec.rounding import Precision, magnitude
+from opspec.spec.dtypes import FORMATS, Array, round_to, widen
+from opspec.spec.op import Attrs, Op, describe
+from opspec.spec.rounding import Precision, magnitude
 
 
 @dataclass(frozen=True)
 class Expected:
     """A float64 `value`, and how far a result of type `dtype` may lie from it.
 
-    A bound of 0 demands the exact value, and an infinite bound accepts anything.
+    A bound of 0 demands the exact value, and an infinite bound accepts anything. An integer or
+    boolean result has one of those two, and its `value` keeps its own type.
     """
 
     value: Array
@@ -26,6 +27,8 @@ class Expected:
 
     def share_of_bound(self, actual: Array) -> Array:
         """Each element's error over its bound. Above 1 is a fault."""
+        if self.dtype not in FORMATS:
+            return np.where((actual == self.value) | np.isinf(self.bound), 0.0, np.inf)
         number = FORMATS[self.dtype]
         got = widen(actual)
         with np.errstate(all="ignore"):
@@ -44,6 +47,8 @@ class Expected:
     @cached_property
     def proves_something(self) -> bool:
         """False when the bound is so wide that an answer with no right digit would pass."""
+        if self.dtype not in FORMATS:
+            return self.value.size == 0 or not np.isinf(self.bound).all()
         if self.value.size == 0 or self.bound.flat[0] <= abs(self.value.flat[0]) / 2 < np.inf:
             return True
         scale = max(magnitude(self.value).max() / 2, 4 * FORMATS[self.dtype].tiny)
@@ -54,6 +59,10 @@ def gradient_name(input_name: str) -> str:
     return f"grad_{input_name}"
 
 
+def is_gradient(tensor_name: str) -> bool:
+    return tensor_name.startswith("grad_")
+
+
 def expect(
     op: Op,
     inputs: Sequence[Array | None],
@@ -62,18 +71,18 @@ def expect(
     accuracy: Sequence[str] = (),
 ) -> dict[str, Expected]:
     """The outputs of a valid call by name and, given the incoming `grad`, its gradients."""
-    dtypes = {
-        name: name_of(array.dtype)
-        for name, array in zip(op.inputs, inputs, strict=True)
-        if array is not None
-    }
-    precision = Precision(dtypes[op.inputs[0]], tuple(accuracy))
+    op = op.taking(len(inputs))
+    inputs, attrs = op.completed(inputs, attrs)
+    infos = [describe(array) for array in inputs]
+    dtypes = {name: info.dtype for name, info in zip(op.inputs, infos, strict=True) if info}
+    returned = dtypes | {"y": op.result_dtype(*infos, **attrs)}
+    precision = Precision(op.working_dtype(infos), tuple(accuracy))
     arrays = [widen(array) for array in inputs]
     with np.errstate(all="ignore"):
         values = op.name_outputs(op.forward(*arrays, **attrs))
         errors = op.name_outputs(op.forward_error(precision, values["y"], *arrays, **attrs))
         found = {
-            name: _rounded(value, errors[name], dtypes.get(name, precision.dtype), op.sums_terms)
+            name: _rounded(value, errors[name], returned[name], op.sums_terms)
             for name, value in values.items()
             if value is not None
         }
@@ -90,6 +99,9 @@ def expect(
 
 def _rounded(value: Any, error: Any, dtype: str, is_sum: bool) -> Expected:
     """Add the last rounding, and the freedom to flush a subnormal result, to an op's error."""
+    if dtype not in FORMATS:
+        bound = np.where(np.isinf(error), np.inf, np.zeros(np.shape(value)))
+        return Expected(np.asarray(value).astype(dtype), bound, dtype)
     number = FORMATS[dtype]
     value = np.asarray(value, dtype=np.float64)
     exact = np.equal(error, 0)

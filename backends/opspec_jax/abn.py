@@ -5,8 +5,8 @@ from typing import Any
 
 import jax
 
-from opspec import composed
-from opspec.composed import Abn
+from opspec.adapter_kit import composed
+from opspec.adapter_kit.composed import Abn
 from opspec_jax.arrays import JAX
 from opspec_jax.sync import alike
 

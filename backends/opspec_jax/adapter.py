@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from opspec.ops.avg_pool2d import divisors
-from opspec.windows import window_axes
+from opspec.spec.windows import window_axes
 from opspec_jax import abn, corrections
 from opspec_jax.runtime import one_kernel
 from opspec_jax.stock import StockJax, window_arguments

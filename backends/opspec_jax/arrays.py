@@ -1,11 +1,11 @@
-"""JAX's spelling of the functions that `opspec.composed` needs."""
+"""JAX's spelling of the functions that `opspec.adapter_kit.composed` needs."""
 
 import math
 
 import jax
 import jax.numpy as jnp
 
-from opspec.composed import Arrays
+from opspec.adapter_kit.composed import Arrays
 
 JAX = Arrays(
     dtype=lambda x: x.dtype.name,

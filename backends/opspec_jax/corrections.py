@@ -6,9 +6,9 @@ from typing import Any
 import jax.numpy as jnp
 from jax import lax
 
-from opspec import composed
-from opspec.layout import channel_axis, spatial_axes, spatial_size
+from opspec.adapter_kit import composed
 from opspec.ops.pad import source_positions
+from opspec.spec.layout import channel_axis, spatial_axes, spatial_size
 from opspec_jax.arrays import JAX
 from opspec_jax.stock import window_arguments
 

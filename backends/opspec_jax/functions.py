@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 
 import opspec
-from opspec import layers
+from opspec.adapter_kit import layers
 from opspec.errors import SpecError
-from opspec.frameworks import is_traced
-from opspec.layout import other_axes
-from opspec.op import Attrs, Op
 from opspec.ops import OPS
+from opspec.runtime.frameworks import is_traced
+from opspec.spec.layout import other_axes
+from opspec.spec.op import Attrs, Op
 from opspec_jax import sync
 from opspec_jax.arrays import JAX
 from opspec_native import calls

@@ -8,10 +8,10 @@ import jax
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
-from opspec.dtypes import numpy_dtype
+from opspec.spec.dtypes import numpy_dtype
 from opspec_jax.sync import alike
 from opspec_native import calls
-from opspec_native.calls import MAX_INPUTS, Call
+from opspec_native.calls import MAX_INPUTS, Launch
 from opspec_native.library import REINSTALL, native
 
 _TARGET = "opspec_kernel"
@@ -35,7 +35,7 @@ def _register() -> str:
     return "cuda"
 
 
-def run(call: Call, inputs: Sequence[Any], overwrite: bool = False) -> tuple[Any, ...]:
+def run(call: Launch, inputs: Sequence[Any], overwrite: bool = False) -> tuple[Any, ...]:
     """Run any kernel, with no gradient.
 
     With `overwrite`, XLA gives the first input's buffer to the first output. It copies the input
@@ -47,7 +47,7 @@ def run(call: Call, inputs: Sequence[Any], overwrite: bool = False) -> tuple[Any
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))  # an un-jitted custom call is slow
-def _custom_call(call: Call, overwrite: bool, *inputs: Any) -> tuple[Any, ...]:
+def _custom_call(call: Launch, overwrite: bool, *inputs: Any) -> tuple[Any, ...]:
     given = [None if array is None else (array.shape, array.dtype.name) for array in inputs]
     specs = calls.output_specs(call, given)
     types = [jax.ShapeDtypeStruct(spec[0], numpy_dtype(spec[1])) for spec in specs if spec]
@@ -73,12 +73,12 @@ def _custom_call(call: Call, overwrite: bool, *inputs: Any) -> tuple[Any, ...]:
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def apply(call: Call, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+def apply(call: Launch, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
     """A forward kernel's outputs, the first one differentiable."""
     return run(call, inputs, calls.keeps_output(call))
 
 
-def _forward(call: Call, primals: tuple[Any, ...]) -> Any:
+def _forward(call: Launch, primals: tuple[Any, ...]) -> Any:
     inputs = [None if primal is None else primal.value for primal in primals]
     outputs = run(call, inputs, calls.keeps_output(call))
     # Residuals hold arrays only, so which gradients are wanted is told by their structure.
@@ -86,7 +86,7 @@ def _forward(call: Call, primals: tuple[Any, ...]) -> Any:
     return outputs, (calls.kept(call, inputs, outputs), wanted)
 
 
-def _backward(call: Call, residuals: Any, grads: Sequence[Any]) -> Any:
+def _backward(call: Launch, residuals: Any, grads: Sequence[Any]) -> Any:
     kept, marks = residuals
     wanted = [mark is not None for mark in marks]
     found: tuple[Any, ...] = ()

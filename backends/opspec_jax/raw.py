@@ -1,6 +1,6 @@
 """The `jax-raw` backend."""
 
-from opspec.adapting import refusing
+from opspec.adapter_kit.adapting import refusing
 from opspec_jax.stock import StockJax
 
 

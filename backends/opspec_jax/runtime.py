@@ -9,10 +9,10 @@ import jax
 import numpy as np
 
 from opspec import Backend, BackendError
-from opspec.dtypes import FLOATS, Array
-from opspec.gradients import gradients_by_vjp
-from opspec.op import Op, TensorInfo
 from opspec.ops import OPS
+from opspec.runtime.methods import gradients_by_vjp
+from opspec.spec.dtypes import FLOATS, Array
+from opspec.spec.op import Op, TensorInfo
 
 
 def keeping_float64(arrays: Any) -> AbstractContextManager[Any]:
@@ -105,5 +105,5 @@ def _gradient_kernel(op: Op) -> Callable[..., Any]:
     return gradient
 
 
-for _op in OPS.values():
+for _op in OPS.own.values():
     setattr(JaxRuntime, f"{_op.name}_grad", _gradient_kernel(_op))

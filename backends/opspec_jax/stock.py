@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from opspec import composed
-from opspec.layout import image_shape, other_axes, spatial_axes
-from opspec.windows import window_axes
+from opspec.adapter_kit import composed
+from opspec.spec.layout import image_shape, other_axes, spatial_axes
+from opspec.spec.windows import window_axes
 from opspec_jax.arrays import JAX
 from opspec_jax.runtime import JaxRuntime, one_kernel
 

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from opspec import layers
-from opspec.composed import per_channel
-from opspec.layout import other_axes
+from opspec.adapter_kit import layers
+from opspec.adapter_kit.composed import per_channel
+from opspec.spec.layout import other_axes
 
 
 class Shards:

@@ -5,8 +5,8 @@ from typing import Any
 import paddle
 from paddle.jit.dy2static.py_layer import StaticPyLayerContext
 
-from opspec import composed
-from opspec.composed import Abn
+from opspec.adapter_kit import composed
+from opspec.adapter_kit.composed import Abn
 from opspec_paddle.arrays import PADDLE
 
 

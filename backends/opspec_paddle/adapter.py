@@ -7,11 +7,11 @@ from typing import Any
 import paddle
 from paddle.nn import functional
 
-from opspec.frameworks import constant_like
-from opspec.layout import image_shape
 from opspec.ops import OPS
 from opspec.ops.avg_pool2d import divisors
-from opspec.windows import window_axes
+from opspec.runtime.frameworks import constant_like
+from opspec.spec.layout import image_shape
+from opspec.spec.windows import window_axes
 from opspec_paddle import abn, corrections
 from opspec_paddle.arrays import dtype_name, zero_from
 from opspec_paddle.stock import StockPaddle

@@ -1,11 +1,11 @@
-"""Paddle's spelling of the functions that `opspec.composed` needs, for Tensors and Values."""
+"""Paddle's spelling of the functions that the composed ops need, for Tensors and Values."""
 
 import math
 from typing import Any
 
 import paddle
 
-from opspec.composed import Arrays
+from opspec.adapter_kit.composed import Arrays
 
 
 def dtype_name(tensor: Any) -> str:

@@ -6,13 +6,13 @@ from typing import Any
 
 import paddle
 
-from opspec import composed
-from opspec.adapting import taps_inside
-from opspec.dtypes import HALVES
-from opspec.frameworks import constant_like
-from opspec.layout import other_axes, spatial_axes
+from opspec.adapter_kit import composed
+from opspec.adapter_kit.adapting import taps_inside
 from opspec.ops.pad import source_positions
-from opspec.windows import Axis, Padding, window_axes
+from opspec.runtime.frameworks import constant_like
+from opspec.spec.dtypes import HALVES
+from opspec.spec.layout import other_axes, spatial_axes
+from opspec.spec.windows import Axis, Padding, window_axes
 from opspec_paddle.arrays import PADDLE, dtype_name
 
 

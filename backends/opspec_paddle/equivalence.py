@@ -8,11 +8,11 @@ from typing import Any
 import paddle
 from paddle.jit.dy2static.program_translator import ProgramTranslator
 
-from opspec import equivalence
-from opspec.equivalence import Agreement, Arrays
-from opspec.frameworks import constant_like, framework_of
+from opspec.adapter_kit import equivalence
+from opspec.adapter_kit.equivalence import Agreement, Arrays
+from opspec.runtime.frameworks import constant_like, framework_of
+from opspec.runtime.trees import leaves, tree_map
 from opspec.trace.recording import replaced
-from opspec.trees import leaves, tree_map
 from opspec_paddle.arrays import dtype_name
 from opspec_paddle.runtime import PaddleRuntime
 

@@ -7,10 +7,10 @@ import paddle
 from paddle.nn import functional
 
 import opspec
-from opspec import layers
-from opspec.layout import channel_axis
-from opspec.op import Attrs
+from opspec.adapter_kit import layers
 from opspec.ops.inplace_abn import OP as INPLACE_ABN
+from opspec.spec.layout import channel_axis
+from opspec.spec.op import Attrs
 from opspec_native import calls
 from opspec_paddle import sync
 from opspec_paddle.arrays import PADDLE

@@ -8,10 +8,10 @@ from typing import Any
 import paddle
 
 import opspec
-from opspec.adapting import FlatCall
-from opspec.frameworks import framework_of
+from opspec.adapter_kit.adapting import FlatCall
 from opspec.ops import OPS
-from opspec.trees import leaves
+from opspec.runtime.frameworks import framework_of
+from opspec.runtime.trees import leaves
 
 # While a Program is built: each dygraph tensor that it closes over, and that tensor's input.
 _captures: ContextVar[list[tuple[Any, Any]] | None] = ContextVar("captures", default=None)

@@ -5,8 +5,9 @@ from typing import Any
 import paddle
 from paddle import nn
 
-from opspec import attributes, layers
+from opspec.adapter_kit import layers
 from opspec.ops.inplace_abn import OP as INPLACE_ABN
+from opspec.spec import attributes
 from opspec_paddle import functions, sync
 
 paddle.jit.not_to_static(layers.call_with_state)  # it branches on the layer's settings alone

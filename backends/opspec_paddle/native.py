@@ -5,7 +5,7 @@ from typing import Any
 
 import paddle
 
-from opspec_native.calls import Call
+from opspec_native.calls import Launch
 from opspec_native.ops import NativeOps
 from opspec_paddle import native_autograd
 from opspec_paddle.adapter import PaddleBackend
@@ -14,7 +14,7 @@ from opspec_paddle.adapter import PaddleBackend
 class NativePaddleBackend(NativeOps, PaddleBackend):
     name = "paddle-native"
 
-    def apply(self, call: Call, *inputs: Any) -> Sequence[Any]:
+    def apply(self, call: Launch, *inputs: Any) -> Sequence[Any]:
         outputs: Sequence[Any] = native_autograd.apply(call, *inputs)
         return outputs
 

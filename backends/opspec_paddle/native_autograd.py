@@ -7,7 +7,7 @@ from typing import Any
 import paddle
 
 from opspec_native import calls
-from opspec_native.calls import Call
+from opspec_native.calls import Launch
 from opspec_paddle import native_kernels
 
 
@@ -15,7 +15,7 @@ from opspec_paddle import native_kernels
 class _Record:
     """What passes between `apply` and its PyLayer, which takes and returns only live tensors."""
 
-    call: Call
+    call: Launch
     inputs: Sequence[Any]
     into: Any
     wanted: list[bool]
@@ -28,7 +28,7 @@ def _versions(tensors: Sequence[Any]) -> list[int | None]:
 
 
 @paddle.jit.marker.unified(for_sot=False, for_ast=True)  # type: ignore[untyped-decorator]
-def apply(call: Call, *inputs: Any) -> Sequence[Any]:
+def apply(call: Launch, *inputs: Any) -> Sequence[Any]:
     """Any kernel's outputs. The first output of an op's forward kernel is differentiable.
 
     inplace_abn overwrites x in dygraph, unless x is strided or a leaf that needs a gradient.

@@ -7,7 +7,7 @@ from typing import Any
 import paddle
 
 from opspec_native import calls
-from opspec_native.calls import MAX_INPUTS, MAX_OUTPUTS, Call
+from opspec_native.calls import MAX_INPUTS, MAX_OUTPUTS, Launch
 from opspec_native.library import native
 from opspec_paddle import native_shim
 
@@ -30,7 +30,7 @@ def _dense(tensor: Any) -> Any:
         return tensor.clone()  # `contiguous` would turn the caller's view into a copy
 
 
-def run(call: Call, inputs: Sequence[Any], into: Any = None) -> list[Any]:
+def run(call: Launch, inputs: Sequence[Any], into: Any = None) -> list[Any]:
     """Run any kernel. `into` is the contiguous first input itself, to compute in place in dygraph.
 
     In a Program a forward kernel's first output is differentiable. In dygraph nothing is.
@@ -55,7 +55,7 @@ def _empty(spec: calls.Spec, place: Any) -> Any:
     return paddle._C_ops.empty(list(spec[0]), getattr(paddle, spec[1]), place)
 
 
-def _encoded(call: Call, inputs: Sequence[Any], outputs: Sequence[Any]) -> str:
+def _encoded(call: Launch, inputs: Sequence[Any], outputs: Sequence[Any]) -> str:
     """The text that `Attributes` in native_shim.cpp reads."""
     bits = [struct.unpack("q", struct.pack("d", value))[0] for value in call.floats]
     words = [call.kernel, call.skip, len(call.ints), *call.ints, len(bits), *bits]
@@ -70,7 +70,7 @@ def _encoded(call: Call, inputs: Sequence[Any], outputs: Sequence[Any]) -> str:
     return " ".join(map(str, words))
 
 
-def _append_operator(call: Call, inputs: Sequence[Any]) -> list[Any]:
+def _append_operator(call: Launch, inputs: Sequence[Any]) -> list[Any]:
     native_shim.load()
     given = _specs(inputs)
     specs = calls.output_specs(call, given)

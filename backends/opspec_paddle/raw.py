@@ -1,6 +1,6 @@
 """The `paddle-raw` backend."""
 
-from opspec.adapting import refusing
+from opspec.adapter_kit.adapting import refusing
 from opspec_paddle.stock import StockPaddle
 
 

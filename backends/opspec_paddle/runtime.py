@@ -7,11 +7,11 @@ import numpy as np
 import paddle
 
 from opspec import Backend, BackendError
-from opspec.adapting import copy_storage
-from opspec.dtypes import FLOATS, Array, numpy_dtype
-from opspec.frameworks import framework_of
-from opspec.op import TensorInfo
-from opspec.trees import leaves, tree_map, with_leaves
+from opspec.adapter_kit.adapting import copy_storage
+from opspec.runtime.frameworks import framework_of
+from opspec.runtime.trees import leaves, tree_map, with_leaves
+from opspec.spec.dtypes import FLOATS, Array, numpy_dtype
+from opspec.spec.op import TensorInfo
 from opspec_paddle import graphs
 from opspec_paddle.arrays import PADDLE, dtype_name
 

@@ -6,8 +6,8 @@ import paddle
 from paddle.nn import functional
 
 from opspec import Unsupported
-from opspec.adapting import last_axis_first
-from opspec.layout import channel_axis, spatial_axes
+from opspec.adapter_kit.adapting import last_axis_first
+from opspec.spec.layout import channel_axis, spatial_axes
 from opspec_paddle.runtime import PaddleRuntime
 
 _PAD_MODES = {"reflect": "reflect", "edge": "replicate", "wrap": "circular"}

@@ -8,7 +8,7 @@ import paddle
 from paddle import distributed
 from paddle.jit.dy2static.py_layer import StaticPyLayerContext
 
-from opspec.layers import Passes
+from opspec.adapter_kit.layers import Passes
 from opspec.ops.inplace_abn import OP as INPLACE_ABN
 from opspec_paddle.arrays import PADDLE
 

@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from opspec import composed
-from opspec.composed import Abn, Activation
-from opspec.layout import other_axes
+from opspec.adapter_kit import composed
+from opspec.adapter_kit.composed import Abn, Activation
+from opspec.spec.layout import other_axes
 from opspec_torch.arrays import TORCH
 
 

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from opspec import composed
-from opspec.adapting import in_layout, is_symmetric, last_axis_first
+from opspec.adapter_kit import composed
+from opspec.adapter_kit.adapting import in_layout, is_symmetric, last_axis_first
 from opspec.ops.avg_pool2d import divisors
-from opspec.windows import Padding, window_axes
+from opspec.spec.windows import Padding, window_axes
 from opspec_torch import abn, corrections
 from opspec_torch.arrays import TORCH
 from opspec_torch.stock import StockTorch

@@ -1,10 +1,10 @@
-"""torch's spelling of the functions that `opspec.composed` needs."""
+"""torch's spelling of the functions that `opspec.adapter_kit.composed` needs."""
 
 import math
 
 import torch
 
-from opspec.composed import Arrays
+from opspec.adapter_kit.composed import Arrays
 
 
 def dtype_name(tensor: torch.Tensor) -> str:

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
 
-from opspec import layers
+from opspec.adapter_kit import layers
 from opspec_torch.dataflow import Dataflow
 from opspec_torch.layers import ABN, BatchNorm2d, InPlaceABN, InPlaceABNSync
 

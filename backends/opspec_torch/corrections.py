@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from opspec.adapting import last_axis_first, taps_inside
-from opspec.composed import per_channel
-from opspec.dtypes import FORMATS
-from opspec.layout import other_axes
+from opspec.adapter_kit.adapting import last_axis_first, taps_inside
+from opspec.adapter_kit.composed import per_channel
 from opspec.ops.pad import source_positions
-from opspec.windows import Axis, Padding
+from opspec.spec.dtypes import FORMATS
+from opspec.spec.layout import other_axes
+from opspec.spec.windows import Axis, Padding
 from opspec_torch.arrays import TORCH
 
 

@@ -10,8 +10,8 @@ import torch
 import torch._inductor.config
 from torch.utils import _pytree as pytree
 
-from opspec import equivalence
-from opspec.equivalence import Agreement, Arrays
+from opspec.adapter_kit import equivalence
+from opspec.adapter_kit.equivalence import Agreement, Arrays
 from opspec.errors import unknown_name
 from opspec_torch import graphs
 from opspec_torch.runtime import TorchRuntime

@@ -8,11 +8,11 @@ from torch import Tensor
 from torch.nn import functional
 
 import opspec
-from opspec import layers
-from opspec.composed import Abn
-from opspec.frameworks import is_traced
-from opspec.op import Attrs
+from opspec.adapter_kit import layers
+from opspec.adapter_kit.composed import Abn
 from opspec.ops.inplace_abn import OP as INPLACE_ABN
+from opspec.runtime.frameworks import is_traced
+from opspec.spec.op import Attrs
 from opspec_native import calls
 from opspec_torch import sync
 from opspec_torch.arrays import TORCH
@@ -111,13 +111,13 @@ def batch_norm(x: Tensor, *rest: Any) -> Tensor:
     training, momentum, eps = rest[4:]
     y, *new = _ops_for(x).batch_norm(x, *rest[:4], training=training, momentum=momentum, eps=eps)
     LIBRARY.store(training, new, rest[2:4])
-    return y  # type: ignore[no-any-return]
+    return y
 
 
 def hswish(x: Tensor) -> Tensor:
     if not _has_kernels(x) or _is_exporting():
         return functional.hardswish(x)
-    return _ops_for(x).hswish(x)  # type: ignore[no-any-return]
+    return _ops_for(x).hswish(x)
 
 
 def activate(x: Tensor, name: str, parameter: float) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from opspec.adapting import FlatCall
+from opspec.adapter_kit.adapting import FlatCall
 
 
 def compiled(function: Callable[..., Any], backend: str) -> Callable[..., Any]:

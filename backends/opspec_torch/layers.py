@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
 
-from opspec import layers
+from opspec.adapter_kit import layers
 from opspec_torch import functions
 from opspec_torch.sync import Group, GroupHolder
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from opspec_native.calls import Call
+from opspec_native.calls import Launch
 from opspec_native.ops import NativeOps
 from opspec_torch import native_autograd
 from opspec_torch.adapter import TorchBackend
@@ -12,7 +12,7 @@ from opspec_torch.adapter import TorchBackend
 class NativeTorchBackend(NativeOps, TorchBackend):
     name = "torch-native"
 
-    def apply(self, call: Call, *inputs: Any) -> Sequence[Any]:
+    def apply(self, call: Launch, *inputs: Any) -> Sequence[Any]:
         return native_autograd.apply(call, *inputs)
 
     def by_device(self, x: Any, cpu: Callable[[], Any], gpu: Callable[[], Any]) -> Any:

@@ -12,13 +12,13 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from opspec_native import calls
-from opspec_native.calls import MAX_INPUTS, MAX_OUTPUTS, Call
+from opspec_native.calls import MAX_INPUTS, MAX_OUTPUTS, Launch
 from opspec_torch import native_kernels
 
 _PLAIN = (Tensor, torch.nn.Parameter, type(None))
 
 
-def apply(call: Call, *inputs: Any) -> Sequence[Any]:
+def apply(call: Launch, *inputs: Any) -> Sequence[Any]:
     """Any kernel's outputs. The first output of an op's forward kernel is differentiable.
 
     inplace_abn overwrites x in eager mode, unless autograd or x's strides forbid it.
@@ -59,7 +59,7 @@ def _is_intercepted(inputs: Sequence[Any]) -> bool:
     )
 
 
-def _may_overwrite(call: Call, x: Tensor, records: bool) -> bool:
+def _may_overwrite(call: Launch, x: Tensor, records: bool) -> bool:
     # Autograd refuses these only after the kernel has run. It allows some views, but then copies.
     if records and (x._is_view() or (x.is_leaf and x.requires_grad)):
         return False
@@ -68,7 +68,7 @@ def _may_overwrite(call: Call, x: Tensor, records: bool) -> bool:
     return native_kernels.can_overwrite(call, x)
 
 
-def _remember(ctx: Any, call: Call, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+def _remember(ctx: Any, call: Launch, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
     ctx.call = call
     ctx.save_for_backward(*calls.kept(call, inputs, outputs))
 
@@ -88,7 +88,7 @@ class _Eager(torch.autograd.Function):
     """Returns the first output and leaves the rest, which have no gradient, in `others`."""
 
     @staticmethod
-    def forward(ctx: Any, call: Call, in_place: bool, others: list[Any], *inputs: Any) -> Any:
+    def forward(ctx: Any, call: Launch, in_place: bool, others: list[Any], *inputs: Any) -> Any:
         outputs = native_kernels.run(call, inputs, inputs[0] if in_place else None)
         if in_place:
             ctx.mark_dirty(inputs[0])
@@ -107,8 +107,8 @@ def _all_slots(outputs: Sequence[Any], like: Tensor) -> tuple[Tensor, ...]:
     return tuple(like.new_empty(0) if output is None else output for output in padded)
 
 
-def _call_of(kernel: str, ints: Sequence[int], floats: Sequence[float], skip: int) -> Call:
-    return Call(kernel, tuple(ints), tuple(floats), skip)
+def _call_of(kernel: str, ints: Sequence[int], floats: Sequence[float], skip: int) -> Launch:
+    return Launch(kernel, tuple(ints), tuple(floats), skip)
 
 
 @torch.library.custom_op(
@@ -170,7 +170,7 @@ def _differentiable_operator(*arguments: Any) -> Any:
     return operator(*arguments)
 
 
-def _apply_operator(call: Call, inputs: Sequence[Any]) -> list[Any]:
+def _apply_operator(call: Launch, inputs: Sequence[Any]) -> list[Any]:
     padded = (*inputs, *[None] * (MAX_INPUTS - len(inputs)))
     outputs = _differentiable_operator(call.kernel, call.ints, call.floats, call.skip, *padded)
     specs = calls.output_specs(call, native_kernels.specs_of(inputs))

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from opspec_native import calls
-from opspec_native.calls import Call
+from opspec_native.calls import Launch
 from opspec_native.library import native
 
 Order = tuple[int, ...]  # the axes of a tensor from the slowest in memory to the fastest
@@ -24,7 +24,7 @@ def specs_of(tensors: Sequence[Tensor | None]) -> list[calls.Spec | None]:
     return [None if t is None else (t.shape, _NAMES.get(t.dtype) or str(t.dtype)) for t in tensors]
 
 
-def _memory_order(call: Call, inputs: Sequence[Any]) -> Order | None:
+def _memory_order(call: Launch, inputs: Sequence[Any]) -> Order | None:
     """The axis order that makes the leading tensor dense, if the kernel can work in it."""
     follows_kept = "_grad" in call.kernel and call.kernel != "pad_grad"
     lead = inputs[1 if follows_kept else 0]
@@ -43,7 +43,7 @@ def _memory_order(call: Call, inputs: Sequence[Any]) -> Order | None:
     return order if lead.permute(order).is_contiguous() else None
 
 
-def _in_order(call: Call, order: Order) -> Call:
+def _in_order(call: Launch, order: Order) -> Launch:
     """The same call on tensors that are permuted by `order`."""
     if call.kernel.startswith("pad"):
         widths = [call.ints[1 + 2 * axis + side] for axis in order for side in (0, 1)]
@@ -51,17 +51,17 @@ def _in_order(call: Call, order: Order) -> Call:
     return call._replace(ints=(1 - call.ints[0], *call.ints[1:])) if call.ints else call
 
 
-def can_overwrite(call: Call, x: Tensor) -> bool:
+def can_overwrite(call: Launch, x: Tensor) -> bool:
     """Whether a kernel can write its result straight into x's memory."""
     return not x.is_neg() and (x.is_contiguous() or _memory_order(call, (x,)) is not None)
 
 
-def allocate(call: Call, inputs: Sequence[Any]) -> list[Any]:
+def allocate(call: Launch, inputs: Sequence[Any]) -> list[Any]:
     """A kernel's outputs, unset. Also works on fake tensors."""
     return _allocate(call, inputs, _memory_order(call, inputs), None)
 
 
-def _allocate(call: Call, inputs: Sequence[Any], order: Order | None, into: Any) -> list[Any]:
+def _allocate(call: Launch, inputs: Sequence[Any], order: Order | None, into: Any) -> list[Any]:
     device = inputs[0].device
     outputs: list[Tensor | None] = []
     for slot, spec in enumerate(calls.output_specs(call, specs_of(inputs))):
@@ -89,7 +89,7 @@ def _dense(tensor: Tensor) -> Tensor:
     return tensor.resolve_neg().contiguous()
 
 
-def run(call: Call, inputs: Sequence[Any], into: Tensor | None = None) -> list[Any]:
+def run(call: Launch, inputs: Sequence[Any], into: Tensor | None = None) -> list[Any]:
     """Run any kernel. `into` is the first input itself, to compute in place."""
     order, device = _memory_order(call, inputs), inputs[0].device
     outputs = written = _allocate(call, inputs, order, into)

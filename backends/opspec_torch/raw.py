@@ -1,6 +1,6 @@
 """The `torch-raw` backend."""
 
-from opspec.adapting import refusing
+from opspec.adapter_kit.adapting import refusing
 from opspec_torch.stock import StockTorch
 
 

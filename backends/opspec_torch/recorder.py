@@ -9,7 +9,7 @@ import torch
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 from torch.overrides import TorchFunctionMode
 
-from opspec.layers import abn_arguments
+from opspec.adapter_kit.layers import abn_arguments
 from opspec.ops import OPS
 from opspec.trace import Trace
 from opspec.trace.calls import INPUT, OUTPUT, Summary

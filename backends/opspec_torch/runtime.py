@@ -1,5 +1,6 @@
 """torch's tensors, autodiff and graph modes, as a backend with no ops yet."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,10 +9,12 @@ import torch
 from torch import Tensor
 
 from opspec import Backend, BackendError
-from opspec.adapting import copy_storage
-from opspec.dtypes import FLOATS, Array, numpy_dtype
-from opspec.op import TensorInfo
-from opspec.trees import leaves, with_leaves
+from opspec.adapter_kit.adapting import copy_storage
+from opspec.ops import OPS
+from opspec.runtime.trees import leaves, with_leaves
+from opspec.spec.dtypes import FLOATS, Array, numpy_dtype
+from opspec.spec.inputs import Autocast
+from opspec.spec.op import TensorInfo
 from opspec_torch import graphs
 from opspec_torch.arrays import dtype_name
 
@@ -57,9 +60,10 @@ class TorchRuntime(Backend):
         device = tensors[0].device.type
         if device not in ("cpu", "cuda") or not torch.is_autocast_enabled(device):
             return tensors
-        if op == "add":
-            dtype = torch.promote_types(tensors[0].dtype, tensors[1].dtype)
-        elif op in ("conv2d", "linear") and tensors[0].dtype != torch.float64:
+        floating = [t.dtype for t in tensors if t is not None and t.is_floating_point()]
+        if floating and OPS[op].autocast is Autocast.WIDEST:
+            dtype = functools.reduce(torch.promote_types, floating)
+        elif floating and OPS[op].autocast is Autocast.HALF and floating[0] != torch.float64:
             dtype = torch.get_autocast_dtype(device)
         else:
             return tensors

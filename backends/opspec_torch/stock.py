@@ -7,8 +7,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from opspec import Unsupported
-from opspec.adapting import in_layout, is_symmetric, last_axis_first
-from opspec.layout import spatial_axes
+from opspec.adapter_kit.adapting import in_layout, is_symmetric, last_axis_first
+from opspec.spec.layout import spatial_axes
 from opspec_torch.runtime import TorchRuntime
 
 _PAD_MODES = {"reflect": "reflect", "edge": "replicate", "wrap": "circular"}

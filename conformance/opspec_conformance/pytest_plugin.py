@@ -24,20 +24,21 @@ class Case:
 
     def check(self) -> None:
         """Pass, fail with the cause, skip if unsupported, or xfail if it is a known failure."""
-        from opspec_conformance.check.outcome import attempt
-        from opspec_conformance.text import plain
+        from opspec_conformance.engine.assess import Assessor
+        from opspec_conformance.engine.outcome import Status
+        from opspec_conformance.reporting.text import plain
 
-        problem = self._sketch.build(self._backend.graph_modes)
-        outcome = attempt(self._backend, problem)
-        if outcome.status == "unsupported":
+        call = self._sketch.build(self._backend.graph_modes)
+        outcome = Assessor(call).attempt(self._backend)
+        if outcome.status is Status.UNSUPPORTED:
             pytest.skip(f"unsupported: {outcome.message}")
-        if outcome.status == "vacuous":
+        if outcome.status is Status.VACUOUS:
             pytest.skip("the bound of this case proves nothing")
         if outcome.is_bad and self._known_reason is not None:
             pytest.xfail(self._known_reason)
         if outcome.is_bad:
             title = outcome.cause or outcome.symptom
-            pytest.fail(plain(f"{title}\n{problem}\n{outcome.message}"), pytrace=False)
+            pytest.fail(plain(f"{title}\n{call}\n{outcome.message}"), pytrace=False)
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

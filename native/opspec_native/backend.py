@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from opspec.dtypes import Array, numpy_dtype
-from opspec.reference import NumpyBackend
+from opspec.runtime.reference import NumpyBackend
+from opspec.spec.dtypes import Array, numpy_dtype
 from opspec_native import calls
-from opspec_native.calls import Call
+from opspec_native.calls import Launch
 from opspec_native.library import native
 from opspec_native.ops import NativeOps
 
@@ -20,7 +20,7 @@ def _dense(array: Any) -> Array:
     return np.array(array, array.dtype.newbyteorder("="), order="C")
 
 
-def run(call: Call, inputs: Sequence[Any], overwrite: bool = False) -> list[Any]:
+def run(call: Launch, inputs: Sequence[Any], overwrite: bool = False) -> list[Any]:
     """Run any kernel. With `overwrite`, the first output takes the first input's memory."""
     arrays = [None if array is None else _dense(array) for array in inputs]
     specs = calls.output_specs(
@@ -41,17 +41,17 @@ class NativeBackend(NativeOps, NumpyBackend):
     name = "native"
     run = staticmethod(run)  # the CUDA emulator replaces it
 
-    def apply(self, call: Call, *inputs: Any) -> Sequence[Any]:
+    def apply(self, call: Launch, *inputs: Any) -> Sequence[Any]:
         return self.run(call, inputs, overwrite=calls.keeps_output(call))
 
-    def _gradients(self, call: Call, grad: Array, inputs: Sequence[Any]) -> tuple[Any, ...]:
+    def _gradients(self, call: Launch, grad: Array, inputs: Sequence[Any]) -> tuple[Any, ...]:
         # Gradient methods are given the inputs alone, so what forward would have kept is remade.
         outputs = self.run(call, inputs) if call.kernel in ("norm", "max_pool2d") else ()
         backward = calls.backward(call, [array is not None for array in inputs])
         return tuple(self.run(backward, (grad, *calls.kept(call, inputs, outputs))))
 
     def hswish_grad(self, grad: Array, x: Array) -> tuple[Any, ...]:
-        return self._gradients(Call("hswish"), grad, (x,))
+        return self._gradients(Launch("hswish"), grad, (x,))
 
     def pad_grad(self, grad: Array, x: Array, **attrs: Any) -> tuple[Any, ...]:
         return self._gradients(calls.pad(**attrs), grad, (x,))

@@ -22,7 +22,7 @@ _PAD_MODES = ("constant", "reflect", "edge", "wrap")
 _NORM_KINDS = (None, "identity", "leaky_relu", "elu")
 
 
-class Call(NamedTuple):
+class Launch(NamedTuple):
     """A kernel and its attributes, in the order that native/common/signature.cpp reads them."""
 
     kernel: str
@@ -30,27 +30,27 @@ class Call(NamedTuple):
     floats: tuple[float, ...] = ()
     skip: int = 0  # bit i: the gradient in output i is not wanted
 
-    def step(self, kernel: str, skip: int = 0) -> "Call":
+    def step(self, kernel: str, skip: int = 0) -> "Launch":
         """Another kernel of the same op."""
-        return Call(kernel, self.ints, self.floats, skip)
+        return Launch(kernel, self.ints, self.floats, skip)
 
 
-def pad(widths: Sequence[Pair], mode: str, value: float) -> Call:
+def pad(widths: Sequence[Pair], mode: str, value: float) -> Launch:
     amounts = [amount for pair in widths for amount in pair]
-    return Call("pad", (_PAD_MODES.index(mode), *amounts), (float(value),))
+    return Launch("pad", (_PAD_MODES.index(mode), *amounts), (float(value),))
 
 
 def _window(stride: Pair, padding: Sequence[Pair], dilation: Pair, layout: str) -> tuple[int, ...]:
     return (int(layout == "NHWC"), *stride, *dilation, *padding[0], *padding[1])
 
 
-def max_pool2d(shape: Sequence[Any], kernel: Pair, ceil_mode: bool, **window: Any) -> Call:
+def max_pool2d(shape: Sequence[Any], kernel: Pair, ceil_mode: bool, **window: Any) -> Launch:
     size = shape[1:3] if window["layout"] == "NHWC" else shape[2:]
-    return Call("max_pool2d", (*_window(**window), *kernel, int(ceil_mode), *size))
+    return Launch("max_pool2d", (*_window(**window), *kernel, int(ceil_mode), *size))
 
 
-def conv2d(groups: int, **window: Any) -> Call:
-    return Call("conv2d", (*_window(**window), groups))
+def conv2d(groups: int, **window: Any) -> Launch:
+    return Launch("conv2d", (*_window(**window), groups))
 
 
 def norm(
@@ -62,24 +62,24 @@ def norm(
     unbiased: bool = True,
     activation: str | None = None,
     activation_param: float = 1.0,
-) -> Call:
+) -> Launch:
     """batch_norm, or with an activation inplace_abn."""
     ints = (int(layout == "NHWC"), _NORM_KINDS.index(activation), int(training), int(unbiased))
-    return Call("norm", ints, (float(eps), float(momentum), float(activation_param)))
+    return Launch("norm", ints, (float(eps), float(momentum), float(activation_param)))
 
 
-def keeps_output(call: Call) -> bool:
+def keeps_output(call: Launch) -> bool:
     """Whether backward reads y in place of x, so that y may overwrite x."""
     return call.kernel == "norm" and call.ints[1] != 0
 
 
-def backward(call: Call, wanted: Sequence[bool]) -> Call:
+def backward(call: Launch, wanted: Sequence[bool]) -> Launch:
     """The call that takes (grad, *kept) to the gradients of the first three inputs at most."""
     skip = sum(1 << slot for slot in range(3) if slot >= len(wanted) or not wanted[slot])
     return call.step(call.kernel + "_grad", skip)
 
 
-def kept(call: Call, inputs: Sequence[T], outputs: Sequence[T]) -> tuple[T, ...]:
+def kept(call: Launch, inputs: Sequence[T], outputs: Sequence[T]) -> tuple[T, ...]:
     """What a forward call keeps for backward."""
     if call.kernel == "norm":
         return (outputs[0] if keeps_output(call) else inputs[0], inputs[1], inputs[2], outputs[3])
@@ -88,7 +88,7 @@ def kept(call: Call, inputs: Sequence[T], outputs: Sequence[T]) -> tuple[T, ...]
     return tuple(inputs[:2]) if call.kernel in ("hswish", "conv2d") else ()
 
 
-def output_specs(call: Call, inputs: Sequence[Spec | None]) -> tuple[Spec | None, ...]:
+def output_specs(call: Launch, inputs: Sequence[Spec | None]) -> tuple[Spec | None, ...]:
     """The shape and dtype of each output, None where it is absent."""
     first = inputs[0]
     assert first is not None
@@ -103,22 +103,24 @@ def output_specs(call: Call, inputs: Sequence[Spec | None]) -> tuple[Spec | None
     return _normalised(call, first, inputs)
 
 
-def _unless_skipped(call: Call, *specs: Spec | None) -> tuple[Spec | None, ...]:
+def _unless_skipped(call: Launch, *specs: Spec | None) -> tuple[Spec | None, ...]:
     return tuple(None if call.skip >> slot & 1 else spec for slot, spec in enumerate(specs))
 
 
-def _padded(call: Call, x: Spec) -> Spec:
+def _padded(call: Launch, x: Spec) -> Spec:
     sign = 1 if call.kernel == "pad" else -1
     growth = [call.ints[1 + 2 * axis] + call.ints[2 + 2 * axis] for axis in range(len(x[0]))]
     sizes = zip(x[0], growth, strict=True)
     return tuple(None if size is None else size + sign * more for size, more in sizes), x[1]
 
 
-def _image(call: Call, batch: Any, channels: Any, size: Sequence[Any]) -> tuple[Any, ...]:
+def _image(call: Launch, batch: Any, channels: Any, size: Sequence[Any]) -> tuple[Any, ...]:
     return (batch, *size, channels) if call.ints[0] else (batch, channels, *size)
 
 
-def _windows(call: Call, shape: Sequence[Any], kernel: Sequence[int], ceil_mode: int) -> list[Any]:
+def _windows(
+    call: Launch, shape: Sequence[Any], kernel: Sequence[int], ceil_mode: int
+) -> list[Any]:
     counts = []
     for axis, size in enumerate(shape[1:3] if call.ints[0] else shape[2:]):
         stride, dilation = call.ints[1 + axis], call.ints[3 + axis]
@@ -129,7 +131,7 @@ def _windows(call: Call, shape: Sequence[Any], kernel: Sequence[int], ceil_mode:
     return counts
 
 
-def _pooled(call: Call, given: Spec) -> tuple[Spec, ...]:
+def _pooled(call: Launch, given: Spec) -> tuple[Spec, ...]:
     shape, dtype = given
     batch, channels = shape[0], shape[3 if call.ints[0] else 1]
     if call.kernel == "max_pool2d_grad":
@@ -138,7 +140,7 @@ def _pooled(call: Call, given: Spec) -> tuple[Spec, ...]:
     return (pooled, dtype), (pooled, "uint8" if call.ints[9] * call.ints[10] <= 256 else "int32")
 
 
-def _convolved(call: Call, inputs: Sequence[Any]) -> tuple[Spec | None, ...]:
+def _convolved(call: Launch, inputs: Sequence[Any]) -> tuple[Spec | None, ...]:
     if call.kernel == "conv2d_grad":
         _, x, weight = inputs[:3]
         return _unless_skipped(call, x, weight, (weight[0][:1], weight[1]))
@@ -146,7 +148,7 @@ def _convolved(call: Call, inputs: Sequence[Any]) -> tuple[Spec | None, ...]:
     return ((_image(call, shape[0], filters[0], _windows(call, shape, filters[2:], 0)), dtype),)
 
 
-def _normalised(call: Call, x: Spec, inputs: Sequence[Spec | None]) -> tuple[Spec | None, ...]:
+def _normalised(call: Launch, x: Spec, inputs: Sequence[Spec | None]) -> tuple[Spec | None, ...]:
     def table(rows: int) -> Spec:
         return (rows, x[0][-1 if call.ints[0] else 1]), "float64" if x[
             1

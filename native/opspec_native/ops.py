@@ -1,4 +1,4 @@
-"""The six ops as backend methods, for any framework that can apply a `Call`."""
+"""The six ops as backend methods, for any framework that can apply a `Launch`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -7,7 +7,7 @@ from typing import Any
 from opspec import Backend, BackendError
 from opspec.ops import OPS
 from opspec_native import calls
-from opspec_native.calls import Call
+from opspec_native.calls import Launch
 from opspec_native.library import REINSTALL, compiled, info
 
 
@@ -15,7 +15,7 @@ class NativeOps(Backend, ABC):
     """Goes before an adapter in a backend's bases; the adapter supplies the other ops."""
 
     @abstractmethod
-    def apply(self, call: Call, *inputs: Any) -> Sequence[Any]:
+    def apply(self, call: Launch, *inputs: Any) -> Sequence[Any]:
         """A forward kernel's outputs, the first one differentiable."""
 
     @property
@@ -38,7 +38,7 @@ class NativeOps(Backend, ABC):
         return cpu()
 
     def hswish(self, x: Any) -> Any:
-        return self.apply(Call("hswish"), x)[0]
+        return self.apply(Launch("hswish"), x)[0]
 
     def pad(self, x: Any, **attrs: Any) -> Any:
         return self.apply(calls.pad(**attrs), x)[0]

@@ -3,16 +3,17 @@
 from collections.abc import Callable
 from typing import Any
 
-from opspec.dtypes import Array
-from opspec.op import Arguments, Op
-from opspec.rounding import Precision
+from opspec.spec.argument_types import TensorT
+from opspec.spec.dtypes import Array
+from opspec.spec.op import Arguments, Op
+from opspec.spec.rounding import Precision
 
 
 class Elementwise(Op):
     slope: Callable[..., Array]
     slope_error: Callable[..., Any]
 
-    def _only_x(self, x: Any) -> Arguments:
+    def _only_x(self, x: TensorT) -> Arguments:
         return (x,), {}
 
     arguments: Callable[..., Arguments] = _only_x

@@ -6,20 +6,30 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from opspec import attributes
-from opspec.dtypes import HALVES, Array
-from opspec.layout import channel_axis, channel_shape, other_axes
-from opspec.op import Attrs, Op, TensorInfo
-from opspec.rounding import UNSPECIFIED, Precision, finite, magnitude
+from opspec.spec.attributes import LAYOUT_ATTRIBUTE, LAYOUT_RULE, check_layout, finite_number, flag
+from opspec.spec.dtypes import HALVES, Array
+from opspec.spec.inputs import Autocast, Input, Role
+from opspec.spec.layout import channel_axis, channel_shape, other_axes
+from opspec.spec.op import Attrs, Op, TensorInfo
+from opspec.spec.rounding import UNSPECIFIED, Precision, finite, magnitude
 
 
 class Normalisation(Op):
-    inputs = ("x", "weight", "bias", "running_mean", "running_var")
-    optional = inputs[1:]
-    differentiable = inputs[:3]
-    outputs = ("y", "running_mean", "running_var")
+    takes: ClassVar[tuple[Input, ...]] = (
+        Input("x", "A tensor of rank 2 to 5, with the batch on axis 0."),
+        Input("weight", "Each channel's scale.", Role.PARAMETER, optional=True, neutral=1),
+        Input("bias", "Each channel's shift.", Role.PARAMETER, optional=True, neutral=0),
+        Input("running_mean", "Each channel's mean so far.", Role.STATE, optional=True),
+        Input("running_var", "Each channel's variance so far.", Role.STATE, optional=True),
+    )
+    attributes: ClassVar = LAYOUT_ATTRIBUTE | {
+        "training": "Whether to use the batch's statistics, and update the running ones.",
+        "momentum": "The weight of the batch in the new running statistics.",
+        "eps": "Added to the variance, inside the square root.",
+    }
+    autocast = Autocast.ACTIVATIONS
     sums_terms = True
-    rules: ClassVar = attributes.LAYOUT_RULE | {
+    rules: ClassVar = LAYOUT_RULE | {
         "rank": "x has rank 2 to 5 and at least one channel",
         "per-channel": "weight, bias and the running statistics hold one value for each channel",
         "per-channel-dtype": "a per-channel input has the dtype of x, or float32 beside a half x",
@@ -34,7 +44,7 @@ class Normalisation(Op):
         self, x: TensorInfo, *others: Any, training: Any, momentum: Any, eps: Any, layout: Any
     ) -> Attrs:
         self.check_floats(x=x)
-        layout, rank = attributes.check_layout(self, layout), len(x.shape)
+        layout, rank = check_layout(self, layout), len(x.shape)
         self.require(2 <= rank <= 5 and x.shape[channel_axis(rank, layout)] != 0, "rank", x=x)
         for name, info in zip(self.optional, others, strict=True):
             if info is not None:
@@ -42,15 +52,15 @@ class Normalisation(Op):
                 self.require(fits, "per-channel", x=x, **{name: info}, layout=layout)
                 typed = info.dtype == x.dtype or (x.dtype in HALVES and info.dtype == "float32")
                 self.require(typed, "per-channel-dtype", x=x, **{name: info})
-        training = attributes.flag(self, "training", training)
+        training = flag(self, "training", training)
         mean, variance = others[2:]
         complete = (mean is None) == (variance is None) and (training or mean is not None)
         self.require(
             complete, "statistics", running_mean=mean, running_var=variance, training=training
         )
-        momentum = attributes.finite_number(self, "momentum", momentum)
+        momentum = finite_number(self, "momentum", momentum)
         self.require(0 <= momentum <= 1, "momentum", momentum=momentum)
-        eps = attributes.finite_number(self, "eps", eps)
+        eps = finite_number(self, "eps", eps)
         self.require(eps >= 0, "eps", eps=eps)
         sizes = [x.shape[axis] for axis in other_axes(rank, layout)]
         if training and all(size is not None for size in sizes):

@@ -1,20 +1,24 @@
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
-from opspec.dtypes import Array
-from opspec.op import Arguments, Attrs, Op, TensorInfo, same_size
-from opspec.rounding import Precision
+from opspec.spec.argument_types import Tensor, TensorT
+from opspec.spec.dtypes import Array
+from opspec.spec.inputs import ANY_RANK, Autocast, Input
+from opspec.spec.op import Arguments, Attrs, Op, TensorInfo, same_size
+from opspec.spec.rounding import Precision
 
 
 class Add(Op):
     """`x + y`, correctly rounded. There is no broadcasting."""
 
     name = "add"
-    inputs = differentiable = ("x", "y")
+    takes = (ANY_RANK, Input("y", "A tensor of the same shape."))
+    commutes = True
+    autocast = Autocast.WIDEST
     rules: ClassVar = {"shapes": "x and y have the same shape"}
 
-    def arguments(self, x: Any, y: Any) -> Arguments:
+    def arguments(self, x: TensorT, y: Tensor) -> Arguments:
         return (x, y), {}
 
     def check(self, x: TensorInfo, y: TensorInfo) -> Attrs:

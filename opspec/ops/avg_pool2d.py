@@ -3,12 +3,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from opspec import windows
-from opspec.attributes import flag
-from opspec.dtypes import Array
-from opspec.layout import channels_first, into_layout
-from opspec.op import Arguments, Attrs, Op, Shape, TensorInfo
-from opspec.rounding import UNSPECIFIED, Precision, magnitude
+from opspec.spec import windows
+from opspec.spec.argument_types import Amounts, Ints, TensorT
+from opspec.spec.attributes import flag
+from opspec.spec.dtypes import Array
+from opspec.spec.layout import channels_first, into_layout
+from opspec.spec.op import Arguments, Attrs, Op, Shape, TensorInfo
+from opspec.spec.rounding import UNSPECIFIED, Precision, magnitude
 
 
 class AvgPool2d(Op):
@@ -20,6 +21,10 @@ class AvgPool2d(Op):
     """
 
     name = "avg_pool2d"
+    takes = (windows.IMAGES,)
+    attributes: ClassVar = windows.POOL_ATTRIBUTES | {
+        "count_include_pad": "Whether padding counts in a window's divisor."
+    }
     sums_terms = True
     rules: ClassVar = {k: v for k, v in windows.POOL_RULES.items() if k != "dilation"} | {
         "count_include_pad": "count_include_pad is True or False"
@@ -27,11 +32,11 @@ class AvgPool2d(Op):
 
     def arguments(
         self,
-        x: Any,
-        kernel: Any,
+        x: TensorT,
+        kernel: Ints,
         *,
-        stride: Any = None,
-        padding: Any = 0,
+        stride: Ints | None = None,
+        padding: Amounts | str = 0,
         ceil_mode: bool = False,
         count_include_pad: bool = True,
         layout: str = "NCHW",

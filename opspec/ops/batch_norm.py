@@ -1,10 +1,11 @@
 from typing import Any, ClassVar
 
-from opspec.attributes import flag
-from opspec.dtypes import Array
-from opspec.op import Arguments, Attrs
 from opspec.ops._normalisation import Normalisation, Normalised, NormalisedError
-from opspec.rounding import Precision
+from opspec.spec.argument_types import Tensor, TensorT
+from opspec.spec.attributes import flag
+from opspec.spec.dtypes import Array
+from opspec.spec.op import Arguments, Attrs
+from opspec.spec.rounding import Precision
 
 
 class BatchNorm(Normalisation):
@@ -18,15 +19,18 @@ class BatchNorm(Normalisation):
     """
 
     name = "batch_norm"
+    attributes: ClassVar = Normalisation.attributes | {
+        "unbiased": "Whether the running variance takes the batch's unbiased one."
+    }
     rules: ClassVar = Normalisation.rules | {"unbiased": "unbiased is True or False"}
 
     def arguments(
         self,
-        x: Any,
-        weight: Any = None,
-        bias: Any = None,
-        running_mean: Any = None,
-        running_var: Any = None,
+        x: TensorT,
+        weight: Tensor | None = None,
+        bias: Tensor | None = None,
+        running_mean: Tensor | None = None,
+        running_var: Tensor | None = None,
         *,
         training: bool,
         momentum: float = 0.1,

@@ -4,12 +4,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from opspec import windows
-from opspec.attributes import is_int
-from opspec.dtypes import Array
-from opspec.layout import channel_axis, channels_first, image_shape, into_layout
-from opspec.op import Arguments, Attrs, Op, Shape, TensorInfo
-from opspec.rounding import UNSPECIFIED, Precision, magnitude
+from opspec.spec import windows
+from opspec.spec.argument_types import Amounts, Int, Ints, Tensor, TensorT
+from opspec.spec.attributes import is_int
+from opspec.spec.dtypes import Array
+from opspec.spec.inputs import BIAS, Autocast, Input, Role
+from opspec.spec.layout import channel_axis, channels_first, image_shape, into_layout
+from opspec.spec.op import Arguments, Attrs, Op, Shape, TensorInfo
+from opspec.spec.rounding import UNSPECIFIED, Precision, magnitude
 
 # How many gathered elements the reference holds at once.
 _CHUNK = 1 << 23
@@ -28,8 +30,15 @@ class Conv2d(Op):
     """
 
     name = "conv2d"
-    inputs = differentiable = ("x", "weight", "bias")
-    optional = ("bias",)
+    takes = (
+        windows.IMAGES,
+        Input("weight", "The filters, as (out, in / groups, kh, kw).", Role.PARAMETER),
+        BIAS,
+    )
+    attributes: ClassVar = windows.WINDOW_ATTRIBUTES | {
+        "groups": "How many groups of channels are convolved apart."
+    }
+    autocast = Autocast.HALF
     sums_terms = True
     rules: ClassVar = windows.WINDOW_RULES | {
         "weight": "weight is (out, in / groups, kh, kw), with no size 0",
@@ -41,14 +50,14 @@ class Conv2d(Op):
 
     def arguments(
         self,
-        x: Any,
-        weight: Any,
-        bias: Any = None,
+        x: TensorT,
+        weight: Tensor,
+        bias: Tensor | None = None,
         *,
-        stride: Any = 1,
-        padding: Any = 0,
-        dilation: Any = 1,
-        groups: int = 1,
+        stride: Ints = 1,
+        padding: Amounts | str = 0,
+        dilation: Ints = 1,
+        groups: Int = 1,
         layout: str = "NCHW",
     ) -> Arguments:
         attrs = {"stride": stride, "padding": padding, "dilation": dilation}

@@ -2,11 +2,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from opspec.dtypes import INTEGERS, Array
-from opspec.frameworks import framework_of, is_traced
-from opspec.op import Arguments, Attrs, Op, Shape, TensorInfo, same_size
 from opspec.ops import softmax
-from opspec.rounding import UNSPECIFIED, Precision, finite, magnitude
+from opspec.spec.argument_types import Tensor, TensorT
+from opspec.spec.dtypes import INTEGERS, Array
+from opspec.spec.inputs import Input, Role
+from opspec.spec.op import Arguments, Attrs, Op, Shape, TensorInfo, same_size
+from opspec.spec.rounding import UNSPECIFIED, Precision, finite, magnitude
 
 
 class CrossEntropy(Op):
@@ -18,8 +19,10 @@ class CrossEntropy(Op):
     """
 
     name = "cross_entropy"
-    inputs = ("logits", "labels")
-    differentiable = ("logits",)
+    takes = (
+        Input("logits", "The scores, as (batch, classes)."),
+        Input("labels", "Each row's class, as an integer from 0.", Role.INDEX),
+    )
     sums_terms = True
     rules: ClassVar = {
         "logits": "logits is (batch, classes) with at least one class",
@@ -27,7 +30,7 @@ class CrossEntropy(Op):
         "label-range": "every label is at least 0 and below the number of classes",
     }
 
-    def arguments(self, logits: Any, labels: Any) -> Arguments:
+    def arguments(self, logits: TensorT, labels: Tensor) -> Arguments:
         return (logits, labels), {}
 
     def check(self, logits: TensorInfo, labels: TensorInfo) -> Attrs:
@@ -39,7 +42,7 @@ class CrossEntropy(Op):
 
     def check_values(self, *tensors: Any) -> None:
         logits, labels = tensors
-        if framework_of(labels) is None or is_traced(labels) or labels.shape[0] == 0:
+        if labels.shape[0] == 0:
             return
         values = labels.tolist()
         for label in (min(values), max(values)):

@@ -2,11 +2,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from opspec.attributes import finite_number
-from opspec.dtypes import Array
-from opspec.op import Arguments, Attrs, TensorInfo
 from opspec.ops._elementwise import Elementwise
-from opspec.rounding import Precision, magnitude
+from opspec.spec.argument_types import TensorT
+from opspec.spec.attributes import finite_number
+from opspec.spec.dtypes import Array
+from opspec.spec.op import Arguments, Attrs, TensorInfo
+from opspec.spec.rounding import Precision, magnitude
 
 
 class Elu(Elementwise):
@@ -17,9 +18,10 @@ class Elu(Elementwise):
     """
 
     name = "elu"
+    attributes: ClassVar = {"alpha": "The result tends to `-alpha` as `x` falls."}
     rules: ClassVar = {"alpha": "alpha is a finite number"}
 
-    def arguments(self, x: Any, *, alpha: float = 1.0) -> Arguments:
+    def arguments(self, x: TensorT, *, alpha: float = 1.0) -> Arguments:
         return (x,), {"alpha": alpha}
 
     def check(self, x: TensorInfo, *, alpha: Any) -> Attrs:

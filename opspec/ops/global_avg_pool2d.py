@@ -3,22 +3,25 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from opspec.attributes import check_layout
-from opspec.dtypes import Array
-from opspec.layout import channel_axis, spatial_axes, spatial_size
-from opspec.op import Arguments, Attrs, Op, Shape, TensorInfo
-from opspec.rounding import Precision, magnitude
-from opspec.windows import IMAGE_RULES, check_image
+from opspec.spec.argument_types import TensorT
+from opspec.spec.attributes import LAYOUT_ATTRIBUTE, check_layout
+from opspec.spec.dtypes import Array
+from opspec.spec.layout import channel_axis, spatial_axes, spatial_size
+from opspec.spec.op import Arguments, Attrs, Op, Shape, TensorInfo
+from opspec.spec.rounding import Precision, magnitude
+from opspec.spec.windows import IMAGE_RULES, IMAGES, check_image
 
 
 class GlobalAvgPool2d(Op):
     """The mean over height and width. Returns `(N, C)`."""
 
     name = "global_avg_pool2d"
+    takes = (IMAGES,)
+    attributes: ClassVar = LAYOUT_ATTRIBUTE
     sums_terms = True
     rules: ClassVar = IMAGE_RULES
 
-    def arguments(self, x: Any, *, layout: str = "NCHW") -> Arguments:
+    def arguments(self, x: TensorT, *, layout: str = "NCHW") -> Arguments:
         return (x,), {"layout": layout}
 
     def check(self, x: TensorInfo, *, layout: Any) -> Attrs:

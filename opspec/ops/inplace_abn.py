@@ -1,13 +1,15 @@
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 
-from opspec.attributes import choice, finite_number
-from opspec.dtypes import Array
-from opspec.op import Arguments, Attrs
 from opspec.ops import elu, leaky_relu
 from opspec.ops._normalisation import Normalisation, Normalised, NormalisedError
-from opspec.rounding import UNSPECIFIED, Precision, finite, magnitude
+from opspec.spec.argument_types import Tensor, TensorT
+from opspec.spec.attributes import choice, finite_number
+from opspec.spec.dtypes import Array
+from opspec.spec.op import Arguments, Attrs
+from opspec.spec.rounding import UNSPECIFIED, Precision, finite, magnitude
 
 _ACTIVATIONS = {name: name for name in ("leaky_relu", "elu", "identity")} | {"none": "identity"}
 
@@ -24,7 +26,11 @@ class InplaceAbn(Normalisation):
     """
 
     name = "inplace_abn"
-    overwrites = ("x",)
+    takes = (replace(Normalisation.takes[0], overwritten=True), *Normalisation.takes[1:])
+    attributes: ClassVar = Normalisation.attributes | {
+        "activation": '"leaky_relu", "elu" or "identity".',
+        "activation_param": "The slope of leaky_relu, or the alpha of elu.",
+    }
     rules: ClassVar = Normalisation.rules | {
         "activation": "activation is leaky_relu, elu or identity",
         "invertible": "relu cannot be inverted: use leaky_relu, elu or identity, or batch_norm "
@@ -34,11 +40,11 @@ class InplaceAbn(Normalisation):
 
     def arguments(
         self,
-        x: Any,
-        weight: Any = None,
-        bias: Any = None,
-        running_mean: Any = None,
-        running_var: Any = None,
+        x: TensorT,
+        weight: Tensor | None = None,
+        bias: Tensor | None = None,
+        running_mean: Tensor | None = None,
+        running_var: Tensor | None = None,
         *,
         training: bool,
         momentum: float = 0.1,
@@ -66,23 +72,23 @@ class InplaceAbn(Normalisation):
         return {"activation": activation, "activation_param": parameter}
 
     def forward(self, *arrays: Any, **attrs: Any) -> tuple[Any, ...]:
-        call = _Call(*arrays, **attrs)
+        call = _Activated(*arrays, **attrs)
         return call.y, *call.normalised.running()
 
     def backward(self, grad: Array, *arrays: Any, **attrs: Any) -> tuple[Any, ...]:
-        call, weight = _Call(*arrays, **attrs), arrays[1]
+        call, weight = _Activated(*arrays, **attrs), arrays[1]
         dx, dscale, dbias = call.normalised.gradients(grad * call.slope(call.normalised.z))
         return dx, None if weight is None else np.where(weight < 0, -dscale, dscale), dbias
 
     def forward_error(self, p: Precision, y: Array, *arrays: Any, **attrs: Any) -> tuple[Any, ...]:
-        call = _Call(*arrays, **attrs)
+        call = _Activated(*arrays, **attrs)
         error = NormalisedError(p, call.normalised)
         return call.y_error(p, error.z()), *error.running()
 
     def backward_error(
         self, p: Precision, grad: Array, *arrays: Any, **attrs: Any
     ) -> tuple[Array, ...]:
-        call = _Call(*arrays, **attrs)
+        call = _Activated(*arrays, **attrs)
         n = call.normalised
         error = NormalisedError(p, n)
         z_error, slope = error.z(), call.slope(n.z)
@@ -106,7 +112,7 @@ class InplaceAbn(Normalisation):
         )
 
 
-class _Call:
+class _Activated:
     """The normalisation and the activation of one call."""
 
     def __init__(

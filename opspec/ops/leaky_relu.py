@@ -2,11 +2,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from opspec.attributes import finite_number
-from opspec.dtypes import Array
-from opspec.op import Arguments, Attrs, TensorInfo
 from opspec.ops._elementwise import Elementwise
-from opspec.rounding import UNSPECIFIED, Precision, magnitude
+from opspec.spec.argument_types import TensorT
+from opspec.spec.attributes import finite_number
+from opspec.spec.dtypes import Array
+from opspec.spec.op import Arguments, Attrs, TensorInfo
+from opspec.spec.rounding import UNSPECIFIED, Precision, magnitude
 
 
 class LeakyRelu(Elementwise):
@@ -17,9 +18,10 @@ class LeakyRelu(Elementwise):
     """
 
     name = "leaky_relu"
+    attributes: ClassVar = {"slope": "The factor for negative inputs."}
     rules: ClassVar = {"slope": "slope is a finite number"}
 
-    def arguments(self, x: Any, *, slope: float = 0.01) -> Arguments:
+    def arguments(self, x: TensorT, *, slope: float = 0.01) -> Arguments:
         return (x,), {"slope": slope}
 
     def check(self, x: TensorInfo, *, slope: Any) -> Attrs:

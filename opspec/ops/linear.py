@@ -2,24 +2,30 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from opspec.dtypes import Array
-from opspec.op import Arguments, Attrs, Op, Shape, TensorInfo
-from opspec.rounding import Precision
+from opspec.spec.argument_types import Tensor, TensorT
+from opspec.spec.dtypes import Array
+from opspec.spec.inputs import BIAS, Autocast, Input, Role
+from opspec.spec.op import Arguments, Attrs, Op, Shape, TensorInfo
+from opspec.spec.rounding import Precision
 
 
 class Linear(Op):
     """`x @ weight.T + bias` over the last axis of `x`. `weight` is `(out, in)`."""
 
     name = "linear"
-    inputs = differentiable = ("x", "weight", "bias")
-    optional = ("bias",)
+    takes = (
+        Input("x", "A tensor of rank 1 or more, whose last axis has `in` elements."),
+        Input("weight", "The matrix, as (out, in).", Role.PARAMETER),
+        BIAS,
+    )
+    autocast = Autocast.HALF
     sums_terms = True
     rules: ClassVar = {
         "weight": "weight is (out, in), neither of them 0, and in is the last axis of x",
         "bias": "bias is (out,)",
     }
 
-    def arguments(self, x: Any, weight: Any, bias: Any = None) -> Arguments:
+    def arguments(self, x: TensorT, weight: Tensor, bias: Tensor | None = None) -> Arguments:
         return (x, weight, bias), {}
 
     def check(self, x: TensorInfo, weight: TensorInfo, bias: TensorInfo | None) -> Attrs:

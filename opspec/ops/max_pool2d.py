@@ -3,11 +3,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from opspec import windows
-from opspec.dtypes import Array
-from opspec.layout import channels_first, into_layout
-from opspec.op import Arguments, Attrs, Op, Shape, TensorInfo
-from opspec.rounding import UNSPECIFIED, Precision, magnitude
+from opspec.spec import windows
+from opspec.spec.argument_types import Amounts, Ints, TensorT
+from opspec.spec.dtypes import Array
+from opspec.spec.layout import channels_first, into_layout
+from opspec.spec.op import Arguments, Attrs, Op, Shape, TensorInfo
+from opspec.spec.rounding import UNSPECIFIED, Precision, magnitude
 
 
 class MaxPool2d(Op):
@@ -19,16 +20,18 @@ class MaxPool2d(Op):
     """
 
     name = "max_pool2d"
+    takes = (windows.IMAGES,)
+    attributes: ClassVar = windows.POOL_ATTRIBUTES
     rules: ClassVar = windows.POOL_RULES
 
     def arguments(
         self,
-        x: Any,
-        kernel: Any,
+        x: TensorT,
+        kernel: Ints,
         *,
-        stride: Any = None,
-        padding: Any = 0,
-        dilation: Any = 1,
+        stride: Ints | None = None,
+        padding: Amounts | str = 0,
+        dilation: Ints = 1,
         ceil_mode: bool = False,
         layout: str = "NCHW",
     ) -> Arguments:

@@ -4,10 +4,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from opspec.attributes import choice, is_int, is_real, is_sequence, plain
-from opspec.dtypes import Array
-from opspec.op import Arguments, Attrs, Op, Shape, TensorInfo
-from opspec.rounding import Precision
+from opspec.spec.argument_types import Amounts, TensorT
+from opspec.spec.attributes import choice, is_int, is_real, is_sequence, plain
+from opspec.spec.dtypes import Array
+from opspec.spec.op import Arguments, Attrs, Op, Shape, TensorInfo
+from opspec.spec.rounding import Precision
 
 Widths = tuple[tuple[int, int], ...]
 
@@ -27,6 +28,11 @@ class Pad(Op):
     """
 
     name = "pad"
+    attributes: ClassVar = {
+        "widths": "An int, one (before, after) pair, or one pair for each axis.",
+        "mode": '"constant", "reflect", "edge" or "wrap".',
+        "value": "What constant mode fills in.",
+    }
     rules: ClassVar = {
         "widths": "widths is an int, one (before, after) pair, or one pair for each axis",
         "mode": "mode is constant, reflect, edge or wrap",
@@ -37,7 +43,7 @@ class Pad(Op):
     }
 
     def arguments(
-        self, x: Any, widths: Any, *, mode: str = "constant", value: float = 0.0
+        self, x: TensorT, widths: Amounts, *, mode: str = "constant", value: float = 0.0
     ) -> Arguments:
         return (x,), {"widths": widths, "mode": mode, "value": value}
 

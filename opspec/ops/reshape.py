@@ -1,10 +1,11 @@
 import math
 from typing import Any, ClassVar
 
-from opspec.attributes import is_int, is_sequence, plain
-from opspec.dtypes import Array
-from opspec.op import Arguments, Attrs, Op, Shape, TensorInfo
-from opspec.rounding import Precision
+from opspec.spec.argument_types import Ints, TensorT
+from opspec.spec.attributes import is_int, is_sequence, plain
+from opspec.spec.dtypes import Array
+from opspec.spec.op import Arguments, Attrs, Op, Shape, TensorInfo
+from opspec.spec.rounding import Precision
 
 
 class Reshape(Op):
@@ -15,12 +16,13 @@ class Reshape(Op):
     """
 
     name = "reshape"
+    attributes: ClassVar = {"shape": "The new sizes, of which one may be -1."}
     rules: ClassVar = {
         "shape": "shape holds sizes of 0 or more, and at most one -1",
         "size": "shape holds exactly as many elements as x",
     }
 
-    def arguments(self, x: Any, shape: Any) -> Arguments:
+    def arguments(self, x: TensorT, shape: Ints) -> Arguments:
         return (x,), {"shape": shape}
 
     def check(self, x: TensorInfo, *, shape: Any) -> Attrs:

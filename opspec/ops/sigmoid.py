@@ -1,8 +1,8 @@
 import numpy as np
 
-from opspec.dtypes import Array
 from opspec.ops._elementwise import Elementwise
-from opspec.rounding import Precision, magnitude
+from opspec.spec.dtypes import Array
+from opspec.spec.rounding import Precision, magnitude
 
 
 class Sigmoid(Elementwise):

@@ -2,10 +2,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from opspec.attributes import is_int
-from opspec.dtypes import Array
-from opspec.op import Arguments, Attrs, Op, TensorInfo
-from opspec.rounding import UNSPECIFIED, Precision, finite, magnitude
+from opspec.spec.argument_types import Int, TensorT
+from opspec.spec.attributes import is_int
+from opspec.spec.dtypes import Array
+from opspec.spec.op import Arguments, Attrs, Op, TensorInfo
+from opspec.spec.rounding import UNSPECIFIED, Precision, finite, magnitude
 
 
 class Softmax(Op):
@@ -17,9 +18,10 @@ class Softmax(Op):
     """
 
     name = "softmax"
+    attributes: ClassVar = {"axis": "The axis along which the results add up to 1."}
     rules: ClassVar = {"axis": "axis is an int that names an axis of x"}
 
-    def arguments(self, x: Any, *, axis: int = -1) -> Arguments:
+    def arguments(self, x: TensorT, *, axis: Int = -1) -> Arguments:
         return (x,), {"axis": axis}
 
     def check(self, x: TensorInfo, *, axis: Any) -> Attrs:

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from opspec.op import Attrs, TensorInfo
+from opspec.ops import OPS
+from opspec.spec.op import Attrs, Op, TensorInfo
 
 FORMAT = 1
 INDEX = "trace.json"
@@ -30,7 +31,9 @@ class Stored:
 
 
 @dataclass(eq=False)
-class Call:
+class Node:
+    """One call in a trace, or a tensor that enters or leaves the model."""
+
     op: str
     # The path of the innermost layer: "" for the model itself, and None outside it.
     layer: str | None
@@ -43,6 +46,10 @@ class Call:
     # (function, layer) for the code outside the spec that ran since the entry before.
     after: list[tuple[str, str | None]] = field(default_factory=list)
 
+    @property
+    def spec(self) -> Op:
+        return OPS[self.op].holding(self.inputs)
+
 
 @dataclass
 class Summary:
@@ -54,11 +61,6 @@ class Summary:
     outside: dict[str, int] | None = None
     # Calls of the ops inside a compiled graph, whose data the recorder could not see.
     traced: int = 0
-
-
-def portable_attrs(attrs: Attrs) -> dict[str, Any]:
-    """Attributes as JSON can hold them. Named padding keeps its name."""
-    return {key: getattr(value, "name", None) or value for key, value in attrs.items()}
 
 
 def loss_form(reduction: Any, smoothing: Any, weighted: bool, soft_labels: bool) -> str:

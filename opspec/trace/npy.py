@@ -11,8 +11,8 @@ from typing import IO
 
 import numpy as np
 
-from opspec.dtypes import Array
 from opspec.files import InputError
+from opspec.spec.dtypes import Array
 
 MAX_ARRAY_BYTES = 2 << 30
 _CHUNK = 1 << 24

@@ -5,12 +5,12 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any
 
-from opspec.backend import Backend
-from opspec.dtypes import Array
-from opspec.frameworks import framework_of, is_traced
-from opspec.frontend import Ops
-from opspec.op import Attrs, Op, TensorInfo
-from opspec.tape import untracked
+from opspec.runtime.backend import Backend
+from opspec.runtime.frameworks import framework_of, is_traced
+from opspec.runtime.frontend import Ops
+from opspec.runtime.tape import untracked
+from opspec.spec.dtypes import Array
+from opspec.spec.op import Attrs, Op, TensorInfo
 from opspec.trace.calls import Summary
 from opspec.trace.recording import Gradients, Recording, Sighting, replaced
 from opspec.trace.tensors import alias, tapped, to_array

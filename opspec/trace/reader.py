@@ -5,14 +5,15 @@ import math
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from opspec.dtypes import FLOATS, INTEGERS, Array, numpy_dtype
 from opspec.errors import SpecError
 from opspec.expected import gradient_name
 from opspec.files import InputError
 from opspec.ops import OPS
-from opspec.rounding import ACCURACIES
+from opspec.spec.call import Call
+from opspec.spec.dtypes import FLOATS, INTEGERS, Array, numpy_dtype
+from opspec.spec.rounding import ACCURACIES
 from opspec.trace import npy
-from opspec.trace.calls import FORMAT, INDEX, INPUT, OUTPUT, Call, Stored, Summary
+from opspec.trace.calls import FORMAT, INDEX, INPUT, OUTPUT, Node, Stored, Summary
 
 MAX_INDEX_BYTES = 64 << 20
 
@@ -43,7 +44,21 @@ class TraceFile:
             raise InputError(f"{self.path} is damaged: {stored.member} does not match the index")
         return array.reshape(stored.shape)
 
-    def _read_index(self) -> tuple[Summary, list[Call]]:
+    def call(self, node: Node) -> Call:
+        """A node's call, with its tensors."""
+        op, stored = node.spec, node.inputs
+        inputs = tuple(self.load(stored[name]) if name in stored else None for name in op.inputs)
+        try:
+            op.check_values(*inputs)
+        except SpecError as error:
+            raise InputError(f"{self.path} holds an invalid call: {error}") from error
+        call = Call(op, inputs, node.attrs)
+        # A kernel that gave the wrong shape also got a gradient that the reference cannot take.
+        if node.grad is None or node.grad.info != call.results["y"]:
+            return call
+        return call.with_tensors(grad=self.load(node.grad))
+
+    def _read_index(self) -> tuple[Summary, list[Node]]:
         if INDEX not in self._archive.namelist():
             raise InputError(f"{self.path} is not an opspec trace: it holds no {INDEX}")
         if self._archive.getinfo(INDEX).file_size > MAX_INDEX_BYTES:
@@ -58,7 +73,7 @@ class TraceFile:
                     f"{self.path} has trace format {index['format']}, newer than the format "
                     f"{FORMAT} that this opspec reads: upgrade opspec"
                 )
-            return _summary(index), [self._call(entry) for entry in _typed(index["calls"], list)]
+            return _summary(index), [self._node(entry) for entry in _typed(index["calls"], list)]
         except InputError:
             raise
         except SpecError as error:
@@ -66,12 +81,12 @@ class TraceFile:
         except (ValueError, TypeError, LookupError, RecursionError, OverflowError) as error:
             raise InputError(f"{self.path} has a damaged index: {error!r:.200}") from error
 
-    def _call(self, entry: dict[str, Any]) -> Call:
+    def _node(self, entry: dict[str, Any]) -> Node:
         inputs, outputs = (
             {name: self._stored(item) for name, item in _typed(entry[key], dict).items()}
             for key in ("inputs", "outputs")
         )
-        call = Call(
+        call = Node(
             op=_typed(entry["op"], str),
             layer=_layer(entry["layer"]),
             source=_typed(entry["source"], str),
@@ -83,14 +98,17 @@ class TraceFile:
         if "y" not in outputs:
             raise KeyError("y")
         if call.op in (INPUT, OUTPUT):
-            return Call(call.op, call.layer, outputs={"y": outputs["y"]}, after=call.after)
+            return Node(call.op, call.layer, outputs={"y": outputs["y"]}, after=call.after)
         if call.op not in OPS:
-            raise InputError(f"{self.path} calls {call.op!r}, unknown here: upgrade opspec")
-        op = OPS[call.op]
+            raise InputError(
+                f"{self.path} calls {call.op!r}, unknown here: upgrade opspec, or install the "
+                "package that declares it"
+            )
+        op = OPS[call.op].holding(inputs)
         if not set(op.inputs) - set(op.optional) <= set(inputs) <= set(op.inputs):
             raise ValueError(f"{op.name} with the inputs {list(inputs)}")
         infos = [inputs[name].info if name in inputs else None for name in op.inputs]
-        call.attrs = op.check(*infos, **entry["attrs"])
+        call.attrs = op.check(*infos, **op.completed(infos, entry["attrs"])[1])
         results = op.results(infos, call.attrs)
         gradients = {gradient_name(name) for name in op.differentiable if name in inputs}
         if not set(results) <= set(outputs) <= {*results, *gradients}:

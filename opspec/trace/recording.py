@@ -11,12 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from opspec.dtypes import FLOATS, FORMATS, Array, round_to
 from opspec.errors import SpecError
 from opspec.expected import gradient_name
-from opspec.op import Attrs, Op, TensorInfo
 from opspec.ops import OPS
-from opspec.trace.calls import Call, Summary
+from opspec.spec.call import Call
+from opspec.spec.dtypes import FLOATS, FORMATS, Array, round_to
+from opspec.spec.inputs import Autocast
+from opspec.spec.op import Attrs, Op
+from opspec.trace.calls import Node, Summary
 from opspec.trace.writer import Spool, Trace
 
 _LIBRARIES = ("opspec", "opspec_torch", "opspec_paddle", "torch", "paddle", "jax", "contextlib")
@@ -39,7 +41,7 @@ class Sighting:
 class Gradients:
     """Takes one call's gradients from the first backward pass through it."""
 
-    def __init__(self, recording: "Recording", call: Call, transposed: tuple[str, ...]) -> None:
+    def __init__(self, recording: "Recording", call: Node, transposed: tuple[str, ...]) -> None:
         self._recording, self._call, self._transposed = recording, call, transposed
         self._passes = 0
 
@@ -69,7 +71,7 @@ class Recording:
 
     def __init__(self, summary: Summary, to_array: Callable[[Any], Array | None]) -> None:
         self.summary, self.to_array, self.spool = summary, to_array, Spool()
-        self.calls: list[Call] = []
+        self.calls: list[Node] = []
         self.trace = Trace(summary, self.calls, self.spool)
         self.layers: list[str] = []
         self.layers_by_weight: dict[str, str] = {}
@@ -109,14 +111,14 @@ class Recording:
         with self.paused():
             for array in map(self.to_array, _leaves(value)):
                 if array is not None:
-                    self._append(Call(kind, "", outputs={"y": self.spool.add(array)}))
+                    self._append(Node(kind, "", outputs={"y": self.spool.add(array)}))
 
     def observe(self, sighting: Sighting, run: Callable[[], Any]) -> tuple[Any, Gradients | None]:
         """Run a call and record it. There are no `Gradients` if the spec does not cover it.
 
         Running statistics come from the result if it is a triple, else from the updated inputs.
         """
-        op = OPS[sighting.op]
+        op = OPS[sighting.op].taking(len(sighting.tensors))
         tensors = dict(zip(op.inputs, sighting.tensors, strict=True))
         with self.paused():
             arrays = self._snapshot(tensors, sighting)
@@ -126,23 +128,22 @@ class Recording:
             if arrays is None or y is None:
                 return result, None
             arrays = _as_computed(op, arrays, y.dtype.name)
-            infos = [_info(arrays[name]) if name in arrays else None for name in op.inputs]
             try:
-                attrs = op.check(*infos, **sighting.attrs)
-                op.check_values(*map(arrays.get, op.inputs))
+                seen = Call.of(op, *map(arrays.get, op.inputs), **sighting.attrs)
             except SpecError:
                 return result, None
-            shape = op.shape(*infos, **attrs)
+            shape = seen.results["y"].shape
             if [size for size in shape if size != 1] == [size for size in y.shape if size != 1]:
                 y = y.reshape(shape)
-            call = Call(op.name, self._layer, _source(), attrs)
+            call = Node(op.name, self._layer, _source(), seen.attrs)
             call.inputs = {name: self.spool.add(array) for name, array in arrays.items()}
-            if "weight" in call.inputs:
-                call.layer = self.layers_by_weight.get(call.inputs["weight"].id, call.layer)
+            for name in op.parameters[:1]:
+                if name in call.inputs:
+                    call.layer = self.layers_by_weight.get(call.inputs[name].id, call.layer)
             call.outputs = {"y": self.spool.add(y)}
             if len(values) == len(op.outputs):
                 tensors = dict(zip(op.outputs, values, strict=True))
-            for name in op.outputs[1:]:
+            for name in op.state:
                 if name in arrays and (state := self.to_array(tensors[name])) is not None:
                     call.outputs[name] = self.spool.add(state)
         self._append(call)
@@ -152,7 +153,7 @@ class Recording:
     def _layer(self) -> str | None:
         return self.layers[-1] if self.layers else None
 
-    def _append(self, call: Call) -> None:
+    def _append(self, call: Node) -> None:
         call.after, self._notes = self._notes, []
         self.calls.append(call)
 
@@ -180,18 +181,14 @@ def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
         setattr(owner, name, original)
 
 
-def _info(array: Array) -> TensorInfo:
-    return TensorInfo(array.shape, array.dtype.name)
-
-
 def _as_computed(op: Op, arrays: dict[str, Array], dtype: str) -> dict[str, Array]:
     """The inputs after the casts of mixed precision, which show in the result's dtype."""
     cast = dict(arrays)
-    # Per-channel inputs keep their own type, and only ops with weights are run in a narrower one.
-    for name in op.inputs[:1] if len(op.outputs) > 1 else op.inputs:
+    narrows = op.autocast in (Autocast.HALF, Autocast.ACTIVATIONS)
+    for name in op.activations if op.autocast is Autocast.ACTIVATIONS else op.inputs:
         given = arrays[name].dtype.name if name in arrays else None
         differs = dtype in FLOATS and given in FLOATS and given != dtype
-        if differs and ("weight" in op.inputs or FORMATS[dtype].u < FORMATS[str(given)].u):
+        if differs and (narrows or FORMATS[dtype].u < FORMATS[str(given)].u):
             cast[name] = round_to(arrays[name], dtype)
     return cast
 

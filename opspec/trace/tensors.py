@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from opspec.dtypes import FLOATS, INTEGERS, Array, numpy_dtype
-from opspec.frameworks import framework_of, is_traced
-from opspec.tape import Tracked, untracked
+from opspec.runtime.frameworks import framework_of, is_traced
+from opspec.runtime.tape import Tracked, untracked
+from opspec.spec.dtypes import FLOATS, INTEGERS, Array, numpy_dtype
 
 Listener = Callable[[Any], None]
 

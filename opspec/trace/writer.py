@@ -12,9 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
-from opspec.dtypes import Array
 from opspec.files import atomic_path
-from opspec.trace.calls import FORMAT, INDEX, Call, Stored, Summary, portable_attrs
+from opspec.spec.dtypes import Array
+from opspec.spec.op import public_attrs
+from opspec.trace.calls import FORMAT, INDEX, Node, Stored, Summary
 
 _CHUNK = 1 << 24
 
@@ -59,7 +60,7 @@ class Spool:
 class Trace:
     """The calls recorded so far. Their tensors wait in a temporary file, not in memory."""
 
-    def __init__(self, summary: Summary, calls: list[Call], spool: Spool) -> None:
+    def __init__(self, summary: Summary, calls: list[Node], spool: Spool) -> None:
         self._summary, self._calls, self._spool = summary, calls, spool
 
     def __repr__(self) -> str:
@@ -68,7 +69,7 @@ class Trace:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the file that `opspec compare` reads. A failure leaves `path` as it was."""
-        calls = [asdict(replace(call, attrs=portable_attrs(call.attrs))) for call in self._calls]
+        calls = [asdict(replace(call, attrs=public_attrs(call.attrs))) for call in self._calls]
         index = {"format": FORMAT, **vars(self._summary), "calls": calls}
         tensors = {
             stored.id: stored

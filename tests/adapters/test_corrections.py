@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 
 import opspec
-from opspec.dtypes import round_to
-from opspec_conformance.check.outcome import attempt
-from opspec_conformance.problem import Problem
+from opspec.ops import OPS
+from opspec.spec.call import Call
+from opspec.spec.dtypes import round_to
+from opspec_conformance.engine.assess import Assessor
 
 FRAMEWORKS = ("torch", "paddle", "jax")
 
@@ -19,12 +20,12 @@ FRAMEWORKS = ("torch", "paddle", "jax")
 def conforms(op, *tensors, dtype="float32", grad=1.0, views=None, **attrs):
     """A test of a backend: whether it passes this call, with its gradients."""
     arrays = [t if is_labels(t) else round_to(t, dtype) for t in tensors]
-    problem = Problem.of(op, *arrays, **attrs)
-    grad = round_to(np.broadcast_to(grad, problem.results["y"].shape), dtype)
-    problem = replace(problem, grad=grad, views=views or {})
+    call = Call.of(OPS[op], *arrays, **attrs)
+    grad = round_to(np.broadcast_to(grad, call.results["y"].shape), dtype)
+    call = replace(call, grad=grad, views=views or {})
 
     def test(backend):
-        outcome = attempt(backend, problem, diagnose=False)
+        outcome = Assessor(call).attempt(backend, diagnose=False)
         return outcome.status == "pass" and outcome.gradients
 
     return test

@@ -9,8 +9,8 @@ import pytest
 import torch
 
 import opspec
-from opspec.trees import leaves
-from opspec_conformance.witness import GraphWitness
+from opspec.runtime.trees import leaves
+from opspec_conformance.engine.witness import GraphWitness
 from support.commands import run
 
 FRAMEWORKS = ("torch", "paddle", "jax")

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from opspec.dtypes import FLOATS
 from opspec.ops import OPS
-from opspec_conformance.casefile import load_problem, save_problem
+from opspec.spec.dtypes import FLOATS
 from opspec_conformance.cases.plan import SHAPE_SAMPLE, Selection, plan
 from opspec_conformance.cases.strata import STRATA
-from opspec_conformance.views import VIEWS, lay_out
+from opspec_conformance.cases.views import VIEWS, lay_out
+from opspec_conformance.formats.casefile import load_call, save_call
 
 
 def test_every_op_has_every_stratum_in_every_dtype():
@@ -51,14 +51,14 @@ def test_a_view_keeps_the_values_and_changes_the_memory(view):
     ],
 )
 def test_a_saved_case_opens_whole(tmp_path, case):
-    problem = plan(Selection(cases=[case]), FLOATS)[0].build()
-    save_problem(problem, tmp_path / "case")
-    loaded = load_problem(tmp_path / "case")
+    call = plan(Selection(cases=[case]), FLOATS)[0].build()
+    save_call(call, tmp_path / "case")
+    loaded = load_call(tmp_path / "case")
     assert [str(call) for call in (*loaded.before, loaded)] == [
-        str(call) for call in (*problem.before, problem)
+        str(one) for one in (*call.before, call)
     ]
     assert all(
-        loaded.tensors[key].tobytes() == array.tobytes() for key, array in problem.tensors.items()
+        loaded.tensors[key].tobytes() == array.tobytes() for key, array in call.tensors.items()
     )
 
 

@@ -3,7 +3,7 @@ import pytest
 
 from opspec.expected import expect
 from opspec.ops import OPS
-from opspec_conformance.problem import describe
+from opspec.spec.op import describe
 from support.power import false_alarms
 
 

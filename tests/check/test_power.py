@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from opspec_conformance.check.outcome import attempt
+from opspec_conformance.engine.assess import Assessor
 from support.faulty import FAULTS, Fault
 from support.plain import Plain
 from support.power import catches
@@ -15,7 +15,7 @@ def test_a_fault_is_caught_and_named(name):
     fault, causes = FAULTS[name], []
     for sketch in itertools.islice(catches(fault), 60):
         # On a new backend, as a failure is confirmed alone.
-        outcome = attempt(fault.backend(), sketch.build())
+        outcome = Assessor(sketch.build()).attempt(fault.backend())
         causes.append(outcome.cause)
         if fault.is_caught_by(outcome) and (fault.cause or "") in (outcome.cause or ""):
             return

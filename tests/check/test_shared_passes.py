@@ -5,20 +5,21 @@ import json
 import numpy as np
 import pytest
 
-from opspec_conformance.check import outcome
-from opspec_conformance.problem import Problem
+from opspec.ops import OPS
+from opspec.spec.call import Call
+from opspec_conformance.engine.assess import Assessor
 from support.commands import backend_file, run
 from support.correct import Tf32
 from support.plain import Plain
 
 X = np.random.default_rng(0).standard_normal((4, 4), dtype=np.float32)
-PROBLEM = Problem.of("linear", X, X, grad=X)
+CALL = Call.of(OPS["linear"], X, X, grad=X)
 
 
 def test_the_same_bits_are_not_judged_twice(monkeypatch):
-    first = outcome.attempt(Plain(), PROBLEM, passes=[])
-    monkeypatch.delattr(outcome, "assess")
-    assert outcome.attempt(Plain(), PROBLEM, passes=[first]) is first
+    first = Assessor(CALL, []).attempt(Plain())
+    monkeypatch.delattr(Assessor, "assess")
+    assert Assessor(CALL, [first]).attempt(Plain()) is first
 
 
 @pytest.mark.parametrize(
@@ -36,8 +37,8 @@ def test_other_results_are_judged_afresh(spoil):
             dx, *others = super().linear_grad(*tensors)
             return spoil(dx), *others
 
-    first = outcome.attempt(Plain(), PROBLEM, passes=[])
-    second = outcome.attempt(Spoilt(), PROBLEM, passes=[first])
+    first = Assessor(CALL, []).attempt(Plain())
+    second = Assessor(CALL, [first]).attempt(Spoilt())
     assert (first.status, second.status, second.digest) == ("pass", "fail", b"")
 
 
@@ -45,8 +46,8 @@ def test_a_pass_under_a_declared_accuracy_covers_no_other_backend():
     class Undeclared(Tf32):
         accuracy = ()
 
-    first = outcome.attempt(Tf32(), PROBLEM, passes=[])
-    second = outcome.attempt(Undeclared(), PROBLEM, passes=[first])
+    first = Assessor(CALL, []).attempt(Tf32())
+    second = Assessor(CALL, [first]).attempt(Undeclared())
     assert (first.status, second.status) == ("pass", "fail")
 
 

@@ -10,9 +10,9 @@ import pytest
 import torch
 
 import opspec
-from opspec.dtypes import round_to
+from opspec.spec.dtypes import round_to
 from opspec_conformance import assert_conforms
-from opspec_conformance.tensorfile import write_tensors
+from opspec_conformance.formats.tensorfile import write_tensors
 from support.comparing import images
 
 X, W = images(2, 3, 6, 5), images(4, 3, 3, 2, seed=1)

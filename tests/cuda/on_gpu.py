@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import opspec
-from opspec.dtypes import FLOATS
+from opspec.spec.dtypes import FLOATS
 from support.cuda import PATHS, calls_on
 from support.native import assert_conforms, results
 

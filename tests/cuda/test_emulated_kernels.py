@@ -5,7 +5,7 @@ import mmap
 import numpy as np
 import pytest
 
-from opspec.dtypes import FLOATS, summing_dtype
+from opspec.spec.dtypes import FLOATS, summing_dtype
 from opspec_native import calls
 from support.cuda import PATHS, calls_on, emulated
 from support.native import assert_conforms, results

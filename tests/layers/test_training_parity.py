@@ -62,7 +62,7 @@ NETS = {
 
 
 @functools.cache
-def problem(net):
+def call(net):
     """The first weights, and four batches that are used in turn."""
     build, _, shape, _ = NETS[net]
     rng = np.random.default_rng(0)
@@ -75,7 +75,7 @@ def problem(net):
 
 
 def train_module(net, model):
-    weights, batches = problem(net)
+    weights, batches = call(net)
     model.double().load_state_dict({key: torch.tensor(value) for key, value in weights.items()})
     optimizer, losses = torch.optim.SGD(model.parameters(), **NESTEROV), []
     for step in range(NETS[net][3]):
@@ -94,7 +94,7 @@ def train_stock(net):
 
 
 def train_on_ops(net, ops):
-    weights, batches = problem(net)
+    weights, batches = call(net)
     state = {key: ops.from_numpy(value.copy()) for key, value in weights.items()}
     running = {key: state.pop(key) for key in weights if "running" in key}
     batches = [(ops.from_numpy(x), ops.from_numpy(labels)) for x, labels in batches]
@@ -120,7 +120,7 @@ def assert_same_run(found, net):
     assert found.keys() == stock.keys()
     for key, value in stock.items():
         np.testing.assert_allclose(found[key], value, rtol=0, atol=1e-10, err_msg=key)
-    assert all(np.abs(stock[key] - first).max() > 1e-5 for key, first in problem(net)[0].items())
+    assert all(np.abs(stock[key] - first).max() > 1e-5 for key, first in call(net)[0].items())
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

@@ -63,10 +63,10 @@ CONV_INPUTS = [floats(1, 2, 4, 4), floats(2, 2, 3, 3)]
 @pytest.mark.parametrize(
     ("call", "inputs", "message"),
     [
-        (calls.Call("softmax"), [floats(1)], "no such kernel"),
-        (calls.Call("hswish", (1,)), [floats(1)], "takes 0 integers"),
-        (calls.Call("hswish"), [floats(1)] * 7, "too many"),
-        (calls.Call("hswish_grad"), [floats(1), floats(2)], "grad must be"),
+        (calls.Launch("softmax"), [floats(1)], "no such kernel"),
+        (calls.Launch("hswish", (1,)), [floats(1)], "takes 0 integers"),
+        (calls.Launch("hswish"), [floats(1)] * 7, "too many"),
+        (calls.Launch("hswish_grad"), [floats(1), floats(2)], "grad must be"),
         (calls.pad([(1, 1)], "reflect", 0), [floats(0)], "empty axis"),
         (calls.pad([(-3, 0)], "constant", 0), [floats(2)], "remove more"),
         (calls.pad([(0, 2**40)] * 2, "constant", 0), [floats(1, 1)], "overflows"),

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import opspec
-from opspec.dtypes import FLOATS
+from opspec.spec.dtypes import FLOATS
 from support.native import NATIVE_OPS, random_call, results
 
 NATIVE = opspec.load("native")

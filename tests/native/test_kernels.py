@@ -5,7 +5,7 @@ import pytest
 
 import opspec
 import opspec_native
-from opspec.dtypes import FLOATS, HALVES, numpy_dtype, round_to
+from opspec.spec.dtypes import FLOATS, HALVES, numpy_dtype, round_to
 from opspec_native import calls
 from opspec_native.backend import run
 from opspec_native.library import native

@@ -12,7 +12,7 @@ WINDOW = {"stride": (2, 1), "padding": ((1, 0), (1, 1)), "dilation": (1, 1), "la
 NORM = {"training": True, "momentum": 0.1, "eps": 1e-5, "layout": "NCHW"}
 SHAPE = (2, 4, 5, 6)
 CALLS = {
-    "hswish": (calls.Call("hswish"), []),
+    "hswish": (calls.Launch("hswish"), []),
     "pad": (calls.pad([(0, 0), (0, 1), (2, 0), (1, 3)], "edge", 0), []),
     "max_pool2d": (calls.max_pool2d(SHAPE, (2, 3), True, **WINDOW), []),
     "conv2d": (calls.conv2d(2, **WINDOW), [(6, 2, 3, 2), (6,)]),

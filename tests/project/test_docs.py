@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from opspec_conformance import manual
+from opspec_conformance.reporting import manual, stubs
 from support.commands import ROOT, run
 
 PAGES = {path.name: path for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
@@ -39,6 +39,11 @@ def test_links(name):
 
 def test_the_ops_page_is_fresh():
     assert PAGES["ops.md"].read_text() == manual.page(), "run `make docs`"
+
+
+def test_the_type_stubs_are_fresh():
+    for path, text in stubs.stubs().items():
+        assert path.read_text() == text, "run `make docs`"
 
 
 def test_show():

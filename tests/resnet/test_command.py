@@ -7,7 +7,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from opspec.reference import NumpyBackend
+from opspec.runtime.reference import NumpyBackend
 from opspec_conformance.cli import main
 from support.resnet import TINY_OPTIONS, LateEps, run_tiny
 

@@ -5,11 +5,10 @@ import numpy as np
 import pytest
 
 import opspec
-from opspec.reference import NumpyBackend
-from opspec.tape import value_and_grad
-from opspec_conformance.casefile import load_problem
-from opspec_conformance.execute import execute
-from opspec_conformance.judge import judge
+from opspec.runtime.reference import NumpyBackend
+from opspec.runtime.tape import value_and_grad
+from opspec_conformance.engine.assess import Assessor
+from opspec_conformance.formats.casefile import load_call
 from opspec_conformance.resnet.run import Request, run
 from support import resnet as planted
 from support.resnet import TINY, WEIGHTS, OnlyRelu, first_fault, run_tiny
@@ -30,9 +29,9 @@ def test_a_fault_is_named_and_its_case_replays(backend, layer, op, tensor, cause
     fault = first_fault(run_tiny(backend, cases=tmp_path))
     assert (fault.layer, fault.op, fault.tensor, fault.step) == (layer, op, tensor, 1)
     assert cause in fault.cause
-    problem = load_problem(fault.case)
-    assert not judge(problem, execute(backend(), problem)).ok
-    assert judge(problem, execute(NumpyBackend(), problem)).ok
+    call = load_call(fault.case)
+    assert Assessor(call).attempt(backend()).status == "fail"
+    assert Assessor(call).attempt(NumpyBackend()).status == "pass"
 
 
 def test_a_weight_cached_from_the_first_step_is_caught_at_the_second():
@@ -164,7 +163,7 @@ def test_a_backend_with_none_of_the_networks_ops_does_not_pass():
     ("relu", "detail"),
     [
         (lambda x: 1 // 0, "ZeroDivisionError"),
-        (lambda x: x[:1], "float32[1, 4, 16, 16]"),
+        (lambda x: x[:1], "got [1, 4, 16, 16]"),
         (lambda x: x.astype("float64"), "float64"),
         (lambda x: np.maximum(x, 0, out=x), "changed its input x"),
     ],

@@ -4,10 +4,9 @@ import paddle
 import pytest
 
 import opspec
-from opspec.equivalence import same_bits
-from opspec_conformance.casefile import load_problem
-from opspec_conformance.execute import execute
-from opspec_conformance.judge import judge
+from opspec.spec.distances import same_bits
+from opspec_conformance.engine.assess import Assessor
+from opspec_conformance.formats.casefile import load_call
 from opspec_conformance.resnet import network
 from opspec_conformance.resnet.run import Request, prepare
 from opspec_conformance.resnet.training import Trainer
@@ -55,8 +54,8 @@ def test_a_fault_in_static_mode_alone_is_caught_and_replays(tmp_path):
     fault = first_fault(report)
     assert (fault.layer, fault.tensor) == ("layer2.0.downsample.0", "y")
     assert "only in static mode" in fault.cause
-    problem = load_problem(fault.case)
-    assert not judge(problem, execute(StaticOnly(), problem)).ok
+    call = load_call(fault.case)
+    assert Assessor(call).attempt(StaticOnly()).status == "fail"
 
 
 def test_another_correct_kernel_in_static_mode_is_rounding():

@@ -9,10 +9,10 @@ from PIL import Image
 
 import opspec
 from opspec.files import InputError
+from opspec_conformance.formats.tensorfile import write_tensors
 from opspec_conformance.resnet.data import load_image, read_dataset
 from opspec_conformance.resnet.run import Request, prepare
 from opspec_conformance.resnet.training import Trainer
-from opspec_conformance.tensorfile import write_tensors
 from support.resnet import TINY, WEIGHTS, run_tiny
 
 IMAGENET_CATS = {281, 282, 285}  # tabby, tiger cat, Egyptian cat

@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 
 from opspec.expected import Expected
-from opspec.rounding import Precision
-from opspec_conformance.judge import expected_for, judge
-from opspec_conformance.problem import Problem
+from opspec.ops import OPS
+from opspec.spec.call import Call
+from opspec.spec.rounding import Precision
+from opspec_conformance.engine.assess import Assessor
+from opspec_conformance.engine.judge import expected_for
 
 NAN, INF = np.nan, np.inf
 
@@ -37,7 +39,7 @@ def test_one_element(value, bound, actual, right):
 
 def test_integers_are_exact_until_the_sum_outgrows_its_type():
     def bound(value):
-        return expected_for(Problem.of("linear", *[np.full((1, 4), value, np.float32)] * 2))[
+        return expected_for(Call.of(OPS["linear"], *[np.full((1, 4), value, np.float32)] * 2))[
             "y"
         ].bound
 
@@ -56,10 +58,11 @@ def test_a_sequential_sum_of_equal_values_conforms():
     x = np.full((1, 1, 512, 512), 100.1, np.float32)
     drifted = np.cumsum(x, dtype=np.float32)[-1:].reshape(1, 1) / np.float32(x.size)
     assert abs(drifted - 100.1) > 0.05
-    assert judge(Problem.of("global_avg_pool2d", x), {"y": drifted}).ok
+    assert Assessor(Call.of(OPS["global_avg_pool2d"], x)).assess({"y": drifted}).status == "pass"
 
 
 def test_a_bound_that_admits_anything_is_vacuous():
     x = np.full((65536, 1), 100.1, np.float32)
-    assert judge(Problem.of("batch_norm", x, training=True), {"y": np.full_like(x, 0.992)}).vacuous
-    assert not judge(Problem.of("relu", -x), {"y": np.zeros_like(x)}).vacuous
+    normalised = Assessor(Call.of(OPS["batch_norm"], x, training=True))
+    assert normalised.assess({"y": np.full_like(x, 0.992)}).status == "vacuous"
+    assert Assessor(Call.of(OPS["relu"], -x)).assess({"y": np.zeros_like(x)}).status == "pass"

@@ -9,8 +9,8 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import opspec
-from opspec.dtypes import widen
 from opspec.ops import OPS
+from opspec.spec.dtypes import widen
 from opspec_conformance.cases.families import FAMILIES
 from opspec_conformance.cases.sketch import Sketch
 from opspec_conformance.cases.strata import drawn
@@ -157,19 +157,19 @@ def test_normalisation(seed, extra_axes, training):
 def test_gradients_match_finite_differences(name, number):
     settings = drawn(FAMILIES[name], number, seed=0).settings
     assume(math.isfinite(settings.get("value", 0)))
-    problem = Sketch(name, "differences", str(number), settings, dtype="float64").build()
-    op, arrays, rng = problem.op, problem.named, np.random.default_rng(number)
-    gradients = op.backward(problem.grad, *problem.inputs, **problem.attrs)
+    call = Sketch(name, "differences", str(number), settings, dtype="float64").build()
+    op, arrays, rng = call.op, call.named, np.random.default_rng(number)
+    gradients = op.backward(call.grad, *call.inputs, **call.attrs)
     for key, gradient in zip(op.differentiable, gradients, strict=True):
         assert (gradient is None) == (key not in arrays)
         if gradient is not None:
             direction, step = rng.normal(size=gradient.shape), 1e-7
             moved = (
-                problem.with_tensors(**{key: np.asarray(arrays[key] + s * direction)})
+                call.with_tensors(**{key: np.asarray(arrays[key] + s * direction)})
                 for s in (step, -step)
             )
             up, down = (
                 op.name_outputs(op.forward(*map(widen, m.inputs), **m.attrs))["y"] for m in moved
             )
-            slope = np.sum((up - down) * problem.grad) / (2 * step)
+            slope = np.sum((up - down) * call.grad) / (2 * step)
             assert np.sum(gradient * direction) == pytest.approx(slope, rel=1e-4, abs=1e-4)

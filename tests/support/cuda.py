@@ -9,9 +9,9 @@ import numpy as np
 from filelock import FileLock
 
 import opspec
-from opspec.dtypes import round_to
-from opspec.op import TensorInfo
 from opspec.ops import OPS
+from opspec.spec.dtypes import round_to
+from opspec.spec.op import TensorInfo
 
 ROOT = Path(__file__).parents[2]
 BUILD = Path(os.environ.get("OPSPEC_CUDA_BUILD", ROOT / "build" / "cuda"))

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from opspec.dtypes import HALVES
-from opspec.windows import Padding
+from opspec.spec.dtypes import HALVES
+from opspec.spec.windows import Padding
 from support.correct import Inverting, Tf32, Winograd
 from support.plain import Plain, storing
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opspec.dtypes import round_to, summing_dtype
+from opspec.spec.dtypes import round_to, summing_dtype
 from support.native import assert_conforms
 
 TESTS = Path(__file__).parents[1]

@@ -3,11 +3,11 @@
 import numpy as np
 
 from opspec import SpecError
-from opspec.dtypes import round_to
 from opspec.expected import expect, gradient_name
-from opspec.gradients import op_gradients
-from opspec.op import TensorInfo
 from opspec.ops import OPS
+from opspec.runtime.methods import op_gradients
+from opspec.spec.dtypes import round_to
+from opspec.spec.op import TensorInfo
 
 NATIVE_OPS = ("hswish", "pad", "max_pool2d", "conv2d", "batch_norm", "inplace_abn")
 

@@ -3,7 +3,7 @@
 import paddle
 
 import opspec
-from opspec.dtypes import summing_dtype
+from opspec.spec.dtypes import summing_dtype
 from support.layers import CHANNELS, STATE, layer_results
 
 BACKEND = opspec.load("paddle").backend

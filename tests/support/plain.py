@@ -8,8 +8,8 @@ import functools
 import numpy as np
 
 import opspec
-from opspec.dtypes import FLOATS
 from opspec.ops import OPS
+from opspec.spec.dtypes import FLOATS
 
 
 def storing(method):

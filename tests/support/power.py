@@ -4,9 +4,8 @@ import sys
 
 from opspec.ops import OPS
 from opspec_conformance.cases.plan import Selection, plan
-from opspec_conformance.check.outcome import attempt, digest_of
-from opspec_conformance.execute import execute
-from opspec_conformance.judge import compare, expected_for
+from opspec_conformance.engine.assess import Assessor
+from opspec_conformance.engine.outcome import Status
 from support.correct import CORRECT
 from support.faulty import FAULTS
 
@@ -20,7 +19,7 @@ def catches(fault, sampled=False):
     graphs = hasattr(backend, "compile")
     sketches = plan(Selection([fault.op]), backend.dtypes, graphs, sampled)
     for sketch in sorted(sketches, key=lambda s: (s.dtype != "float32", ORDER.index(s.stratum))):
-        if fault.is_caught_by(attempt(backend, sketch.build(), diagnose=False)):
+        if fault.is_caught_by(Assessor(sketch.build()).attempt(backend, diagnose=False)):
             yield sketch
 
 
@@ -29,20 +28,15 @@ def false_alarms(op, seed):
     backends = [backend() for backend in CORRECT if op in getattr(backend, "differs_in", OPS)]
     alarms = []
     for sketch in plan(Selection([op], seed=seed), CORRECT[0].dtypes, graphs=False):
-        problem, expected, passed = sketch.build(), {}, set()
+        passes = []
+        assessor = Assessor(sketch.build(), passes)
         for backend in (backend for backend in backends if sketch.dtype in backend.dtypes):
-            if backend.accuracy not in expected:  # the reference is the costly part
-                expected[backend.accuracy] = expected_for(problem, None, backend.accuracy)
-            results = execute(backend, problem)
-            if (digest := digest_of(results, backend.accuracy)) in passed:
-                continue
-            verdict = compare(expected[backend.accuracy], results)
-            if verdict.ok:
-                passed.add(digest)
-            alarms += [
-                f"{type(backend).__name__} {sketch.id} seed {seed}: {fault.describe()}"
-                for fault in verdict.faults
-            ]
+            outcome = assessor.attempt(backend, diagnose=False)
+            if outcome.status in (Status.PASS, Status.VACUOUS):
+                passes.append(outcome)
+            else:
+                name = type(backend).__name__
+                alarms.append(f"{name} {sketch.id} seed {seed}: {outcome.message}")
     return alarms
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 import opspec
-from opspec.reference import NumpyBackend
+from opspec.runtime.reference import NumpyBackend
 from opspec_conformance.resnet.network import Network
 from opspec_conformance.resnet.run import Request, run
 from opspec_conformance.resnet.settings import Settings

@@ -1,16 +1,16 @@
 """Who is timed, and one forward and backward pass of each."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 import opspec
-from opspec.dtypes import Array
 from opspec.ops import OPS
-from opspec.trees import leaves
-from opspec_conformance.bench.problems import Problem
+from opspec.runtime.trees import leaves
+from opspec.spec.dtypes import Array
+from opspec_conformance.bench.problems import Workload
 from opspec_conformance.bench.timing import Step
 
 
@@ -63,7 +63,7 @@ def available(
     return [c for c in field if inductor or c.mode != "inductor"], missing
 
 
-def make_arrays(problem: Problem) -> list[Array | None]:
+def make_arrays(problem: Workload) -> list[Array | None]:
     """The incoming gradient, then the inputs. Per-channel values are positive, as variances."""
     rng = np.random.default_rng(0)
     return [
@@ -84,7 +84,7 @@ def _stock(backend: Any, name: str) -> Any:
     return norm_and_activation if name == "inplace_abn" else getattr(backend, name)
 
 
-def make_step(contender: Contender, problem: Problem, arrays: Sequence[Array | None]) -> Step:
+def make_step(contender: Contender, problem: Workload, arrays: Sequence[Array | None]) -> Step:
     """Compiles and runs the step once. Raises `Unsupported` if the framework lacks the op."""
     ops, op, attrs = contender.load(), OPS[problem.op], problem.attrs
     if contender.is_native and op.name in ops.backend.borrowed:
@@ -100,7 +100,7 @@ def make_step(contender: Contender, problem: Problem, arrays: Sequence[Array | N
     inputs, constants = tuple(tensors[:count]), tensors[count:]
     # Our time includes the spec's argument checks, as users pay for them. A stock op's does not.
     method = getattr(ops, op.name) if contender.is_native else _stock(ops.backend, op.name)
-    vjp: Callable[..., Any] = ops.backend.vjp  # type: ignore[attr-defined]
+    vjp = ops.backend.vjp
 
     def forward(*inputs: Any) -> Any:
         result = method(*inputs, *constants, **attrs)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from opspec import Ops
-from opspec.trees import leaves
+from opspec.runtime.trees import leaves
 from opspec_conformance.bench.timing import Machine, Step, interleaved
 
 # Steps are queued back to back, as in training, so that Python runs while the GPU does.

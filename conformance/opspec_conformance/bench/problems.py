@@ -4,14 +4,14 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
-from opspec.op import Attrs, Shape, TensorInfo
 from opspec.ops import OPS
+from opspec.spec.op import Attrs, Shape, TensorInfo
 
 LAYOUTS = ("NCHW", "NHWC")
 
 
 @dataclass(frozen=True)
-class Problem:
+class Workload:
     op: str
     nchw: tuple[int, int, int, int]
     layout: str = "NCHW"
@@ -59,24 +59,24 @@ class Problem:
         return 6 * math.prod(self.output_shape) * math.prod(self.filters[1:]) if self.filters else 0
 
 
-def _memory_bound(*nchw: Any) -> list[Problem]:
+def _memory_bound(*nchw: Any) -> list[Workload]:
     pool = {"kernel": 3, "stride": 2, "padding": 1}
     return [
-        Problem("hswish", nchw),
-        Problem("batch_norm", nchw, options={"training": True}),
-        Problem("inplace_abn", nchw, options={"training": True}),
-        Problem("max_pool2d", nchw, note="3x3/2", options=pool),
-        Problem("pad", nchw, note="reflect", options={"mode": "reflect"}),
+        Workload("hswish", nchw),
+        Workload("batch_norm", nchw, options={"training": True}),
+        Workload("inplace_abn", nchw, options={"training": True}),
+        Workload("max_pool2d", nchw, note="3x3/2", options=pool),
+        Workload("pad", nchw, note="reflect", options={"mode": "reflect"}),
     ]
 
 
-def _conv(*nchw: Any, out: int | None, kernel: int, stride: int = 1) -> Problem:
+def _conv(*nchw: Any, out: int | None, kernel: int, stride: int = 1) -> Workload:
     """With no `out`, depthwise."""
     groups = nchw[1] if out is None else 1
     note = f"{'depthwise' if out is None else f'to {out}'} {kernel}x{kernel}/{stride}"
     filters = (out or groups, nchw[1] // groups, kernel, kernel)
     options = {"stride": stride, "padding": kernel // 2, "groups": groups}
-    return Problem("conv2d", nchw, note=note, filters=filters, options=options)
+    return Workload("conv2d", nchw, note=note, filters=filters, options=options)
 
 
 SUITES = {

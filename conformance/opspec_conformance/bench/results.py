@@ -7,7 +7,7 @@ from typing import Any
 from opspec import Unsupported
 from opspec_conformance.bench import gpu
 from opspec_conformance.bench.contenders import Contender, make_arrays, make_step
-from opspec_conformance.bench.problems import Problem
+from opspec_conformance.bench.problems import Workload
 from opspec_conformance.bench.timing import Machine, interleaved
 
 FORMAT = 1
@@ -23,7 +23,7 @@ class Result:
     machine_seconds: float  # what the op's bytes take to copy, or its products to multiply
 
 
-def measure(problem: Problem, field: Sequence[Contender], machine: Machine, rounds: int) -> Result:
+def measure(problem: Workload, field: Sequence[Contender], machine: Machine, rounds: int) -> Result:
     arrays, steps = make_arrays(problem), {}
     for contender in field:
         try:

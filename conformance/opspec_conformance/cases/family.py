@@ -3,15 +3,15 @@
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
-from opspec.dtypes import Array
-from opspec.op import Attrs
-from opspec_conformance.problem import Problem
+from opspec.spec.call import Call
+from opspec.spec.dtypes import Array
+from opspec.spec.op import Attrs
 
 Settings = dict[str, Any]
 Shapes = dict[str, tuple[int, ...]]
-# Given a problem and a wrong result: the problem that would have been answered that way, the
+# Given a call and a wrong result: the call that would have been answered that way, the
 # values that the convention gives, or simply whether the result fits it. None if it cannot apply.
-Convention = Callable[[Problem, dict[str, Any]], Problem | dict[str, Array] | bool | None]
+Convention = Callable[[Call, dict[str, Any]], Call | dict[str, Array] | bool | None]
 
 LAYOUTS = ("NCHW", "NHWC")
 

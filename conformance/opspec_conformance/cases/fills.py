@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opspec.dtypes import FORMATS, Array, round_to
+from opspec.spec.dtypes import FORMATS, Array, round_to
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
-from opspec.dtypes import FLOATS
 from opspec.errors import unknown_name
 from opspec.files import InputError
+from opspec.spec.dtypes import FLOATS
 from opspec_conformance.cases.families import FAMILIES
 from opspec_conformance.cases.sketch import Sketch
 from opspec_conformance.cases.strata import STRATA, drawn
@@ -43,7 +43,7 @@ class Selection:
     @property
     def op_names(self) -> list[str]:
         exact = [case.partition("/")[0] for case in self.cases]
-        named = self.ops or (exact if set(exact) <= FAMILIES.keys() else ())
+        named = self.ops or (exact if set(exact) <= set(FAMILIES) else ())
         return [op for op in FAMILIES if not named or op in named]
 
     def wants(self, sketch: Sketch) -> bool:

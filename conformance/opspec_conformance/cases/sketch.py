@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from opspec import SpecError
-from opspec.dtypes import FLOATS, Array
-from opspec.op import Attrs, TensorInfo
 from opspec.ops import OPS
+from opspec.spec.call import Call
+from opspec.spec.dtypes import FLOATS, Array
+from opspec.spec.op import Attrs, TensorInfo
 from opspec_conformance.cases.families import FAMILIES
 from opspec_conformance.cases.family import Family, Settings
 from opspec_conformance.cases.fills import Source, fill
-from opspec_conformance.problem import Problem
 
 
 def generator(*key: object) -> np.random.Generator:
@@ -56,15 +56,17 @@ class Sketch:
 
     def _described(self) -> tuple[dict[str, TensorInfo], Attrs]:
         """Each input and the incoming gradient, and the attributes in their one form."""
-        op, settings = OPS[self.op], self.all_settings
+        settings = self.all_settings
         shapes, given = self.family.arrange(settings)
+        op = OPS.find(self.op).holding(shapes)
         infos = {
             name: TensorInfo(shape, self.family.dtype_of(name, settings, self.dtype))
             for name, shape in shapes.items()
         }
         inputs, attrs = op.arguments(*map(infos.get, op.inputs), **given)
         attrs = op.check(*inputs, **attrs)
-        return infos | {"grad": op.results(inputs, attrs)["y"]}, attrs
+        y = op.results(inputs, attrs)["y"]
+        return infos | ({"grad": y} if y.dtype in FLOATS else {}), attrs
 
     def tensors(self) -> dict[str, TensorInfo] | None:
         """What the backend would be given, or None if the spec refuses these settings."""
@@ -73,7 +75,7 @@ class Sketch:
         except SpecError:
             return None
 
-    def build(self, graph_modes: Sequence[str] = ()) -> Problem:
+    def build(self, graph_modes: Sequence[str] = ()) -> Call:
         infos, attrs = self._described()
         arrays = {name: self._draw(name, info) for name, info in infos.items()}
         self.family.adjust(arrays, self.all_settings)
@@ -82,12 +84,12 @@ class Sketch:
                 arrays[name] = _repeating(arrays[name], self.label)
         modes = list(graph_modes[: self.graph]) or ["graph"]
         before = self.before and replace(self.before, dtype=self.dtype, seed=self.seed).build()
-        op = OPS[self.op]
-        return Problem(
+        op = OPS[self.op].holding(arrays)
+        return Call(
             op,
             tuple(arrays.get(name) for name in op.inputs),
             attrs,
-            arrays["grad"],
+            arrays.get("grad"),
             {name: view for name, view in self.views.items() if name in arrays},
             modes[-1] if self.graph else None,
             (before,) if before else (),
@@ -95,8 +97,10 @@ class Sketch:
 
     def _draw(self, name: str, info: TensorInfo) -> Array:
         rng = generator(self.id, self.seed, name)
+        if info.dtype == "bool":
+            return np.asarray(rng.random(info.shape) < 0.5)
         if info.dtype not in FLOATS:
-            return rng.integers(1 << 20, size=info.shape).astype(info.dtype)
+            return np.asarray(rng.integers(1 << 20, size=info.shape)).astype(info.dtype)
         source = Source(rng, info.shape, info.dtype, self.family.kinks)
         return fill(
             self.fills.get(name, self.fills.get("*", "normal")), source, self.plants.get(name)

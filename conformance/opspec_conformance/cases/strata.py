@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from opspec.dtypes import FLOATS
 from opspec.ops import OPS
+from opspec.spec.dtypes import FLOATS
 from opspec_conformance.cases.family import Family, Settings
 from opspec_conformance.cases.fills import FILLS
 from opspec_conformance.cases.sketch import Sketch, generator
-from opspec_conformance.views import VIEWS
+from opspec_conformance.cases.views import VIEWS
 
 # Either side of each vector and block width.
 _WIDTHS = (3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 128, 129)
@@ -127,7 +127,7 @@ def large(family: Family) -> Iterator[Sketch]:
     rotation = itertools.cycle(variants)
     spiked = _sharpest(family) or {
         "*": "normal",
-        OPS[family.op].inputs[0]: "spiked",
+        OPS[family.op].differentiable[0]: "spiked",
         "grad": "spiked",
     }
     for name in family.sizes:

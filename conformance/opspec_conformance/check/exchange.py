@@ -7,15 +7,17 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from opspec.expected import is_gradient
 from opspec.files import InputError
-from opspec_conformance import casefile, documents
+from opspec.spec.call import Call
 from opspec_conformance.cases.sketch import Sketch
-from opspec_conformance.check.outcome import Outcome, assess
-from opspec_conformance.check.report import Group, Report, Subject
-from opspec_conformance.judge import expected_for
-from opspec_conformance.problem import Problem
-from opspec_conformance.tensorfile import read_tensors, write_tensors
-from opspec_conformance.views import lay_out
+from opspec_conformance.cases.views import lay_out
+from opspec_conformance.check.report import CheckReport, Group, Subject
+from opspec_conformance.engine.assess import Assessor
+from opspec_conformance.engine.judge import expected_for
+from opspec_conformance.engine.outcome import Outcome, Status
+from opspec_conformance.formats import casefile, documents
+from opspec_conformance.formats.tensorfile import read_tensors, write_tensors
 
 FORMAT = 1
 _KIND = "case export"
@@ -41,17 +43,17 @@ def export(folder: Path, sketches: Sequence[Sketch], advance: Callable[[], None]
 
 
 def _export_case(folder: Path, file: str, sketch: Sketch) -> dict[str, Any]:
-    problem = sketch.build()
-    fields, tensors = casefile.encode(problem)
-    expected = expected_for(problem)
+    call = sketch.build()
+    fields, tensors = casefile.encode(call)
+    expected = expected_for(call)
     for name, item in expected.items():
         tensors |= {f"expected.{name}": item.value, f"bound.{name}": item.bound}
     write_tensors(folder / "cases" / file, tensors)
-    views = {name: lay_out(problem.tensors[name], view) for name, view in problem.views.items()}
+    views = {name: lay_out(call.tensors[name], view) for name, view in call.views.items()}
     return fields | {
         "id": sketch.id,
         "file": file,
-        "explicit_attrs": problem.attrs,
+        "explicit_attrs": call.attrs,
         "strides": {
             name: [s // view.itemsize for s in view.strides] for name, view in views.items()
         },
@@ -59,12 +61,12 @@ def _export_case(folder: Path, file: str, sketch: Sketch) -> dict[str, Any]:
     }
 
 
-def verify(folder: Path, outputs: Path, subject: Subject) -> Report:
+def verify(folder: Path, outputs: Path, subject: Subject) -> CheckReport:
     path = folder / "manifest.json"
     manifest = documents.parse(documents.read_text(path), path, _KIND, FORMAT)
     if not outputs.is_dir():
         raise InputError(f"{outputs}: no such folder; write one file there for each case")
-    report = Report(backends=[subject])
+    report = CheckReport(backends=[subject])
     groups: dict[tuple[str, str], Group] = {}
     try:
         report.seed = int(manifest["seed"])
@@ -72,14 +74,14 @@ def verify(folder: Path, outputs: Path, subject: Subject) -> Report:
             file = Path(case["file"]).name
             if not (outputs / file).exists():
                 report.add(
-                    subject, case["op"], case["id"], Outcome("unsupported", "no output file")
+                    subject, case["op"], case["id"], Outcome(Status.UNSUPPORTED, "no output file")
                 )
                 continue
-            problem = casefile.decode(case, read_tensors(folder / "cases" / file)[0])
-            outcome = _verify_case(problem, list(case["outputs"]), outputs / file, subject.accuracy)
+            call = casefile.decode(case, read_tensors(folder / "cases" / file)[0])
+            outcome = _verify_case(call, list(case["outputs"]), outputs / file, subject.accuracy)
             report.add(subject, case["op"], case["id"], outcome)
             if outcome.is_bad:
-                first = _group(subject, problem, outcome, f"see {folder / 'cases' / file}")
+                first = _group(subject, call, outcome, f"see {folder / 'cases' / file}")
                 groups.setdefault((first.op, first.title), first).cases.append(case["id"])
     except InputError:
         raise
@@ -89,29 +91,27 @@ def verify(folder: Path, outputs: Path, subject: Subject) -> Report:
     return report
 
 
-def _verify_case(
-    problem: Problem, names: list[str], file: Path, accuracy: Sequence[str]
-) -> Outcome:
+def _verify_case(call: Call, names: list[str], file: Path, accuracy: Sequence[str]) -> Outcome:
     try:
         written, _ = read_tensors(file)
     except InputError as error:
-        return Outcome("error", str(error), "an output file cannot be read")
+        return Outcome(Status.ERROR, str(error), "an output file cannot be read")
     # A backend with no gradients writes none. One that writes some must write them all.
-    gradients = any(name.startswith("grad_") for name in written)
-    wanted = [name for name in names if gradients or not name.startswith("grad_")]
-    return assess(problem, {name: written.get(name) for name in wanted}, accuracy)
+    gradients = any(map(is_gradient, written))
+    wanted = [name for name in names if gradients or not is_gradient(name)]
+    return Assessor(call).assess({name: written.get(name) for name in wanted}, accuracy)
 
 
-def _group(subject: Subject, problem: Problem, outcome: Outcome, where: str) -> Group:
+def _group(subject: Subject, call: Call, outcome: Outcome, where: str) -> Group:
     return Group(
         backend=subject.name,
-        op=problem.op.name,
+        op=call.op.name,
         status=outcome.status,
         symptom=outcome.symptom,
         cause=outcome.cause,
         shared=[],
         cases=[],
-        call=str(problem),
+        call=str(call),
         values=[],
         message=outcome.message,
         replay=where,

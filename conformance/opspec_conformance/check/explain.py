@@ -6,18 +6,18 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from opspec.dtypes import widen
+from opspec.spec.call import Call
+from opspec.spec.dtypes import widen
 from opspec_conformance.cases.sketch import Sketch
-from opspec_conformance.check.outcome import Outcome
 from opspec_conformance.check.report import Group
 from opspec_conformance.check.serve import Profile
 from opspec_conformance.check.shrink import shrink
 from opspec_conformance.check.worker import Stopped, Worker
-from opspec_conformance.problem import Problem
+from opspec_conformance.engine.outcome import Outcome, Status
 
 Case = tuple[Sketch, Outcome]
 
@@ -26,8 +26,15 @@ _TOTAL_SECONDS = 150
 _SHOWN_VALUES = 24
 
 
-def explain(worker: Worker, profile: Profile, cases: Sequence[Case]) -> list[tuple[Group, Problem]]:
-    """Each group of failures, with its minimal problem."""
+class Explained(NamedTuple):
+    """A group of failures, with its minimal call and what came of that."""
+
+    group: Group
+    call: Call
+    outcome: Outcome
+
+
+def explain(worker: Worker, profile: Profile, cases: Sequence[Case]) -> list[Explained]:
     members: dict[tuple[str, ...], list[Case]] = defaultdict(list)
     for sketch, outcome in cases:
         if outcome.is_bad:
@@ -35,26 +42,27 @@ def explain(worker: Worker, profile: Profile, cases: Sequence[Case]) -> list[tup
                 (sketch, outcome)
             )
     deadline = time.monotonic() + _TOTAL_SECONDS
-    found: dict[tuple[str, ...], tuple[Group, Problem]] = {}
+    found: dict[tuple[str, ...], Explained] = {}
     for key, failing in sorted(members.items(), key=lambda item: (item[0][0], -len(item[1]))):
-        passing = [s for s, outcome in cases if s.op == key[0] and outcome.status == "pass"]
-        group, problem = _explain_group(worker, profile, failing, passing, deadline)
+        passing = [s for s, outcome in cases if s.op == key[0] and outcome.status is Status.PASS]
+        explained = _explain_group(worker, profile, failing, passing, deadline)
+        group = explained.group
         key = (group.op, group.status, group.title)
         if key in found:  # shrinking showed that this is a fault we have already
-            found[key][0].cases.extend(group.cases)
+            found[key].group.cases.extend(group.cases)
         else:
-            found[key] = group, problem
+            found[key] = explained
     return list(found.values())
 
 
 def _explain_group(
     worker: Worker, profile: Profile, failing: list[Case], passing: list[Sketch], deadline: float
-) -> tuple[Group, Problem]:
+) -> Explained:
     ranked = sorted(failing, key=lambda case: _complexity(case[0]))
     (chosen, outcome), note = ranked[0], ""
     smallest, picture = chosen, None
     try:
-        if time.monotonic() < deadline and outcome.status != "timeout":
+        if time.monotonic() < deadline and outcome.status is not Status.TIMEOUT:
             reproduced = _reproduce(worker, ranked)
             if reproduced is None:
                 note = (
@@ -67,7 +75,7 @@ def _explain_group(
                 smallest, outcome = _minimise(worker, chosen, outcome, limit)
     except Stopped:
         pass
-    problem = smallest.build(profile.graph_modes)
+    call = smallest.build(profile.graph_modes)
     target = worker.target
     command = ["opspec", "check", target.spec, *target.flags, "--case", chosen.id]
     group = Group(
@@ -78,13 +86,13 @@ def _explain_group(
         cause=outcome.cause,
         shared=_shared([sketch for sketch, _ in failing], passing),
         cases=[sketch.id for sketch, _ in failing],
-        call="\n".join([*(f"after {earlier}" for earlier in problem.before), str(problem)]),
-        values=_values(problem, outcome),
+        call="\n".join([*(f"after {earlier}" for earlier in call.before), str(call)]),
+        values=_values(call, outcome),
         message=f"{outcome.message}\n{note}".strip(),
         replay=shlex.join([*command, *(["--seed", str(chosen.seed)] if chosen.seed else [])]),
         error_map=picture,
     )
-    return group, problem
+    return Explained(group, call, outcome)
 
 
 def _complexity(sketch: Sketch) -> tuple[Any, ...]:
@@ -164,9 +172,9 @@ def _facts(failing: list[Sketch], passing: list[Sketch]) -> list[str]:
     return [fact for _, fact in sorted(facts)[:4]]
 
 
-def _values(problem: Problem, outcome: Outcome) -> list[str]:
-    shown = problem.tensors if "grad" in outcome.message else problem.named
-    digits = 17 if problem.dtype == "float64" else 9
+def _values(call: Call, outcome: Outcome) -> list[str]:
+    shown = call.tensors if outcome.fails_backward else call.named
+    digits = 17 if call.dtype == "float64" else 9
     return [
         f"{name} = [{', '.join(f'{value:.{digits}g}' for value in np.ravel(widen(array)))}]"
         for name, array in shown.items()

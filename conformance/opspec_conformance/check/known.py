@@ -7,9 +7,9 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from opspec.files import InputError
-from opspec_conformance.check.outcome import BAD
 from opspec_conformance.check.report import Result
-from opspec_conformance.documents import read_text
+from opspec_conformance.engine.outcome import BAD, Status
+from opspec_conformance.formats.documents import read_text
 
 FORMAT = 1
 _MAX_BYTES = 1 << 20
@@ -52,7 +52,7 @@ def stale(entries: Sequence[Entry], results: Sequence[Result]) -> list[str]:
     lines = []
     for entry in entries:
         statuses = {r.status for r in results if entry.matches(r.backend, r.case)}
-        if not statuses & {"known", *BAD}:
-            what = "now passes" if "pass" in statuses else "matches nothing that ran"
+        if not statuses & {Status.KNOWN, *BAD}:
+            what = "now passes" if Status.PASS in statuses else "matches nothing that ran"
             lines.append(f"known failure {entry.pattern} {what} ({entry.where})")
     return lines

@@ -10,24 +10,24 @@ from rich.table import Table
 from rich.text import Text
 
 from opspec.files import write_text
-from opspec_conformance import pages
-from opspec_conformance.check.outcome import BAD, STATUSES
-from opspec_conformance.check.report import Group, Report, Subject
-from opspec_conformance.text import counted, plain
+from opspec_conformance.check.report import CheckReport, Group, Subject
+from opspec_conformance.engine.outcome import BAD, Status
+from opspec_conformance.reporting import pages
+from opspec_conformance.reporting.text import counted, plain
 
-_JUNIT_TAGS = {"fail": "failure", "known": "skipped", "unsupported": "skipped"}
+_JUNIT_TAGS = {Status.FAIL: "failure", Status.KNOWN: "skipped", Status.UNSUPPORTED: "skipped"}
 
 
-def cell(counts: Counter[str], subject: Subject, op: str) -> tuple[str, str]:
+def cell(counts: Counter[Status], subject: Subject, op: str) -> tuple[str, str]:
     """The text of one op on one backend, and whether it is "pass", "fail" or "muted"."""
-    if not counts or set(counts) == {"unsupported"}:
+    if not counts or set(counts) == {Status.UNSUPPORTED}:
         return "unsupported" if counts else "-", "muted"
-    order = (*BAD, *(status for status in STATUSES if status not in BAD))
+    order = (*BAD, *(status for status in Status if status not in BAD))
     text = ", ".join(f"{counts[status]} {status}" for status in order if counts[status])
     return text + "*" * (op in subject.borrowed), "fail" if counts.keys() & BAD else "pass"
 
 
-def show(report: Report, console: Console) -> None:
+def show(report: CheckReport, console: Console) -> None:
     for group in report.groups:
         _show_group(group, console)
     table, counts = Table(box=box.SIMPLE_HEAD), report.counts()
@@ -41,7 +41,7 @@ def show(report: Report, console: Console) -> None:
         console.print(table, soft_wrap=False)
     for line in report.remarks():
         console.print(plain(line))
-    console.print(plain(report.verdict), style="bold")
+    console.print(plain(report.headline), style="bold")
 
 
 def _show_group(group: Group, console: Console) -> None:
@@ -53,17 +53,17 @@ def _show_group(group: Group, console: Console) -> None:
     console.print("".join(f"  {plain(line)}\n" for line in lines))
 
 
-def write(report: Report, json: Path | None, html: Path | None, junit: Path | None) -> None:
-    for path, render in ((json, Report.to_json), (html, to_html), (junit, to_junit)):
+def write(report: CheckReport, json: Path | None, html: Path | None, junit: Path | None) -> None:
+    for path, render in ((json, CheckReport.to_json), (html, to_html), (junit, to_junit)):
         if path is not None:
             write_text(path, render(report))
 
 
-def to_html(report: Report) -> str:
+def to_html(report: CheckReport) -> str:
     return pages.render("check.html", report=report, counts=report.counts(), cell=cell, bad=BAD)
 
 
-def to_junit(report: Report) -> str:
+def to_junit(report: CheckReport) -> str:
     root = ElementTree.Element("testsuites", name="opspec check")
     titles = {(group.backend, case): group.title for group in report.groups for case in group.cases}
     for subject in report.backends:
@@ -72,7 +72,7 @@ def to_junit(report: Report) -> str:
         for result in (result for result in report.results if result.backend == subject.name):
             names = {"classname": plain(f"{subject.name}.{result.op}"), "name": plain(result.case)}
             case = ElementTree.SubElement(suite, "testcase", names)
-            if result.status != "pass":
+            if result.status is not Status.PASS:
                 tag = _JUNIT_TAGS.get(result.status, "error")
                 message = plain(titles.get((subject.name, result.case), result.message))
                 detail = ElementTree.SubElement(case, tag, type=result.status, message=message)

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from opspec.files import InputError
-from opspec_conformance import documents
-from opspec_conformance.check.outcome import BAD, STATUSES, Outcome
+from opspec_conformance.engine.outcome import BAD, Outcome, Status, Verdict
+from opspec_conformance.formats import documents
 
 FORMAT = 1
 _KIND = "check report"
@@ -19,7 +19,7 @@ class Result:
     backend: str
     op: str
     case: str
-    status: str
+    status: Status
     message: str = ""
     share: float | None = None  # of the bound, where the case passed
     gradients: bool = False
@@ -31,7 +31,7 @@ class Group:
 
     backend: str
     op: str
-    status: str
+    status: Status
     symptom: str
     cause: str | None
     shared: list[str]
@@ -63,7 +63,7 @@ class Subject:
 
 
 @dataclass
-class Report:
+class CheckReport:
     seed: int = 0
     shards: list[list[int]] = field(default_factory=lambda: [[1, 1]])
     interrupted: bool = False
@@ -73,19 +73,19 @@ class Report:
     notes: list[str] = field(default_factory=list)
 
     def add(self, subject: Subject, op: str, case: str, outcome: Outcome) -> None:
-        if outcome.status == "vacuous":
+        if outcome.status is Status.VACUOUS:
             subject.vacuous += 1
             return
-        share = float(f"{outcome.share:.3g}") if outcome.status == "pass" else None
+        share = float(f"{outcome.share:.3g}") if outcome.status is Status.PASS else None
         self.results.append(
             Result(
                 subject.name, op, case, outcome.status, outcome.message, share, outcome.gradients
             )
         )
 
-    def counts(self) -> dict[tuple[str, str], Counter[str]]:
+    def counts(self) -> dict[tuple[str, str], Counter[Status]]:
         """How many cases have each status, by (op, backend)."""
-        counts: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+        counts: dict[tuple[str, str], Counter[Status]] = defaultdict(Counter)
         for result in self.results:
             counts[result.op, result.backend][result.status] += 1
         return counts
@@ -97,23 +97,24 @@ class Report:
     @property
     def unchecked(self) -> list[str]:
         """The backends on which no case was judged."""
-        judged = {result.backend for result in self.results if result.status != "unsupported"}
+        judged = {
+            result.backend for result in self.results if result.status is not Status.UNSUPPORTED
+        }
         return [subject.name for subject in self.backends if subject.name not in judged]
 
     @property
-    def exit_code(self) -> int:
-        if any(result.status in BAD for result in self.results):
-            return 1
-        partial = self.interrupted or any(subject.not_run for subject in self.backends)
-        return 2 if partial or self.unchecked or not self.results else 0
+    def verdict(self) -> Verdict:
+        verdict = Verdict.of(result.status for result in self.results)
+        partial = self.interrupted or self.unchecked or any(one.not_run for one in self.backends)
+        return Verdict.UNDECIDED if partial and verdict is Verdict.CONFORMS else verdict
 
     @property
-    def verdict(self) -> str:
+    def headline(self) -> str:
         total = Counter(result.status for result in self.results)
-        tally = ", ".join(f"{total[status]:,} {status}" for status in STATUSES if total[status])
-        if self.exit_code == 1:
+        tally = ", ".join(f"{total[status]:,} {status}" for status in Status if total[status])
+        if self.verdict is Verdict.FAULT:
             word = "Does not conform"
-        elif self.exit_code == 0:
+        elif self.verdict is Verdict.CONFORMS:
             word = "Conforms"
         else:
             word = "Nothing was checked" if self.unchecked or not self.results else "Incomplete"
@@ -124,7 +125,9 @@ class Report:
         """All that a reader must know to weigh the verdict."""
         lines = []
         for subject in self.backends:
-            passes = [r for r in self.results if r.backend == subject.name and r.status == "pass"]
+            passes = [
+                r for r in self.results if r.backend == subject.name and r.status is Status.PASS
+            ]
             graded = {result.op for result in passes if result.gradients}
             forward_only = sorted({result.op for result in passes} - graded)
             partly = sum(not result.gradients for result in passes if result.op in graded)
@@ -157,26 +160,28 @@ class Report:
         return documents.dumps({"kind": _KIND, "format": FORMAT, **fields}) + "\n"
 
     @staticmethod
-    def read(path: Path) -> "Report":
+    def read(path: Path) -> "CheckReport":
         fields = documents.parse(documents.read_text(path), path, _KIND, FORMAT)
         try:
-            report = Report(
+            report = CheckReport(
                 int(fields["seed"]),
                 [[int(index), int(count)] for index, count in fields["shards"]],
                 bool(fields["interrupted"]),
                 [Subject(**item) for item in fields["backends"]],
-                [Result(**item) for item in fields["results"]],
-                [Group(**item) for item in fields["groups"]],
+                [Result(**_with_status(item)) for item in fields["results"]],
+                [Group(**_with_status(item)) for item in fields["groups"]],
                 list(fields["notes"]),
             )
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"{path}: a damaged report: {error!r}") from error
-        if odd := [result.status for result in report.results if result.status not in STATUSES]:
-            raise InputError(f"{path}: a damaged report: unknown status {odd[0]!r}")
         return report
 
 
-def merge(reports: Sequence[Report]) -> Report:
+def _with_status(fields: dict[str, Any]) -> dict[str, Any]:
+    return fields | {"status": Status(fields["status"])}
+
+
+def merge(reports: Sequence[CheckReport]) -> CheckReport:
     """One report from those of several shards or backends."""
     if len({report.seed for report in reports}) > 1:
         raise InputError("these reports used different seeds, so their cases are not the same")
@@ -200,7 +205,7 @@ def merge(reports: Sequence[Report]) -> Report:
             first = groups.setdefault((group.backend, group.op, group.status, group.title), group)
             first.cases = _unique([*first.cases, *group.cases])
             first.shared = [fact for fact in first.shared if fact in group.shared]
-    return Report(
+    return CheckReport(
         reports[0].seed,
         [[1, 1]],
         any(report.interrupted for report in reports),
@@ -211,7 +216,7 @@ def merge(reports: Sequence[Report]) -> Report:
     )
 
 
-def _check_shards(reports: Sequence[Report]) -> None:
+def _check_shards(reports: Sequence[CheckReport]) -> None:
     seen: dict[tuple[str, int], set[int]] = defaultdict(set)
     for report in reports:
         for subject in report.backends:

@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from opspec_conformance.cases.sketch import Sketch
-from opspec_conformance.check.outcome import Outcome
 from opspec_conformance.check.worker import Stopped, Worker
+from opspec_conformance.engine.outcome import Outcome, Status
 
-_LOST = ("crash", "timeout")
+_LOST = (Status.CRASH, Status.TIMEOUT)
 # Once an op has cost this long in lost workers, a stratum that keeps losing them is left.
 _PATIENCE_SECONDS = 90
 _PATIENCE_LOSSES = 3
@@ -108,7 +108,7 @@ class Runner:
         worker.close()
         if confirmed:
             blamed, why = suspects[0], f"this case damages the process: {victim.id} then ended so"
-        elif outcome.status == "timeout":
+        elif outcome.status is Status.TIMEOUT:
             return  # slow once and never again: a busy machine, not a fault
         else:
             blamed = replace(victim, label=f"{victim.label}+earlier-cases")

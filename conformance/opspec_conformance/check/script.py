@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from opspec.dtypes import Array, widen
 from opspec.files import write_text
-from opspec_conformance.casefile import save_problem
-from opspec_conformance.check.report import Group
+from opspec.spec.call import Call
+from opspec.spec.dtypes import Array, widen
+from opspec_conformance.cases.views import lay_out
+from opspec_conformance.check.explain import Explained
 from opspec_conformance.check.serve import Profile, Target
-from opspec_conformance.judge import expected_for
-from opspec_conformance.problem import Problem
-from opspec_conformance.views import lay_out
+from opspec_conformance.engine.judge import expected_for
+from opspec_conformance.engine.outcome import Status
+from opspec_conformance.formats.casefile import save_call
 
 _LISTED_VALUES = 200
 
@@ -63,7 +64,7 @@ def run(op, make_inputs, attrs, differentiable, kept, mode):
     def backward(grad, *tensors):
         return ops.gradients(op, grad, *tensors, **attrs)
 
-    results = dict(zip(("y", "running_mean", "running_var"), call(forward, INPUTS)))
+    results = dict(zip(OUTPUTS, call(forward, INPUTS)))
     if differentiable:
         results.update(zip(differentiable, call(backward, ("grad", *INPUTS))))
     return results
@@ -84,40 +85,41 @@ def judge(name, tensor, dtype, value, bound):
 
 
 def save_reproducers(
-    folder: Path, target: Target, profile: Profile, explained: Sequence[tuple[Group, Problem]]
+    folder: Path, target: Target, profile: Profile, explained: Sequence[Explained]
 ) -> list[str]:
     """Write each group's minimal case and script, and return a line that says where."""
     lines = []
-    for number, (group, problem) in enumerate(explained, 1):
+    for number, (group, call, outcome) in enumerate(explained, 1):
         stem = folder / re.sub(r"\W", "_", f"{profile.name[-60:]}_{group.op}_{number}")
-        save_problem(problem, stem.with_suffix(".safetensors"))
-        gradients = "grad" in group.message or "backward" in group.message or group.status != "fail"
-        write_text(stem.with_suffix(".py"), script(problem, target, profile.accuracy, gradients))
+        save_call(call, stem.with_suffix(".safetensors"))
+        gradients = outcome.fails_backward or outcome.status is not Status.FAIL
+        gradients = gradients and call.grad is not None
+        write_text(stem.with_suffix(".py"), script(call, target, profile.accuracy, gradients))
         lines.append(f"saved {stem}.py and .safetensors: {group.title}")
     return lines
 
 
-def script(problem: Problem, target: Target, accuracy: Sequence[str], gradients: bool) -> str:
+def script(call: Call, target: Target, accuracy: Sequence[str], gradients: bool) -> str:
     where, _, name = target.spec.rpartition(":")
     spec = f"{Path(where).resolve()}:{name}" if where.endswith(".py") else target.spec
     lines = [
         _PREAMBLE,
         f"ops = opspec.load({spec!r}, device={target.device!r}, tf32={target.tf32!r})",
-        f"INPUTS = {problem.op.inputs!r}",
+        f"INPUTS, OUTPUTS = {call.op.inputs!r}, {call.op.outputs!r}",
     ]
-    for call in (*problem.before, problem):
-        op = call.op
+    for one in (*call.before, call):
+        op = one.op
         lines += ["results = run(", f"    {op.name!r},", "    lambda: {"]
-        for key, array in call.tensors.items():
-            lines.append(f"        {key!r}: {_literal(lay_out(array, call.views.get(key)))},")
+        for key, array in one.tensors.items():
+            lines.append(f"        {key!r}: {_literal(lay_out(array, one.views.get(key)))},")
         names = [f"grad_{key}" for key in op.differentiable if gradients]
-        kept = [key for key in call.tensors if key not in op.overwrites]
+        kept = [key for key in one.tensors if key not in op.overwrites]
         lines += [
             "    },",
-            *(f"    {v!r}," for v in (call.public_attrs, names, kept, call.mode)),
+            *(f"    {v!r}," for v in (one.public_attrs, names, kept, one.mode)),
             ")",
         ]
-    for key, item in expected_for(problem, None if gradients else (), accuracy).items():
+    for key, item in expected_for(call, None if gradients else (), accuracy).items():
         value, bound = (_literal(np.array(part, order="C")) for part in (item.value, item.bound))
         lines.append(
             f"judge({key!r}, results[{key!r}], {item.dtype!r},\n    {value},\n    {bound})"

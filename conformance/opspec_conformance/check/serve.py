@@ -14,9 +14,12 @@ from multiprocessing.connection import Connection
 
 import opspec
 from opspec.ops import OPS
+from opspec.runtime.methods import offers
+from opspec.spec.call import Call
 from opspec_conformance.cases.sketch import Sketch
-from opspec_conformance.check.outcome import Outcome, attempt
-from opspec_conformance.problem import Problem
+from opspec_conformance.engine.assess import Assessor
+from opspec_conformance.engine.execute import graph_modes
+from opspec_conformance.engine.outcome import Outcome, Status
 
 # Naming a cause tries dozens of conventions, so a run does it only where it is cheap and useful.
 _DIAGNOSED_SIZE = 5000
@@ -53,15 +56,14 @@ class Profile:
 
     @staticmethod
     def of(backend: opspec.Backend) -> "Profile":
-        compiles = callable(getattr(backend, "compile", None))
         return Profile(
             backend.name,
             tuple(backend.dtypes),
             str(backend.device),
             tuple(backend.accuracy),
-            tuple(op for op in OPS if callable(getattr(backend, op, None))),
+            tuple(op for op in OPS if offers(backend, op)),
             tuple(sorted(backend.borrowed)),
-            (tuple(backend.graph_modes) or ("graph",)) if compiles else (),
+            graph_modes(backend),
             bool(backend.compiles_shapes),
             {str(key): str(value) for key, value in backend.environment().items()},
             _misspelt(backend),
@@ -82,10 +84,10 @@ def serve(target: Target, channel: Connection, lifeline: Connection, log: str) -
     _isolate(lifeline, log)
     try:
         backend = opspec.load(target.spec, device=target.device, tf32=target.tf32).backend
+        profile = Profile.of(backend)
     except opspec.BackendError as error:
         channel.send(str(error))
         return
-    profile = Profile.of(backend)
     channel.send(profile)
     gc.freeze()  # a framework loads a million objects, which every full collection would walk
     misses: Counter[tuple[str, str]] = Counter()
@@ -94,8 +96,8 @@ def serve(target: Target, channel: Connection, lifeline: Connection, log: str) -
             case, thorough, passes = channel.recv()
         except EOFError:
             return
-        if isinstance(case, Problem):
-            channel.send(attempt(backend, case))
+        if isinstance(case, Call):
+            channel.send(Assessor(case).attempt(backend))
         else:
             channel.send(_run(backend, profile, case, thorough, passes, misses))
 
@@ -108,11 +110,11 @@ def _run(
     passes: Sequence[Outcome] | None,
     misses: Counter[tuple[str, str]],
 ) -> Outcome:
-    problem, key = sketch.build(profile.graph_modes), (sketch.op, sketch.stratum)
-    small = max(array.size for array in problem.tensors.values()) <= _DIAGNOSED_SIZE
+    call, key = sketch.build(profile.graph_modes), (sketch.op, sketch.stratum)
+    small = max(array.size for array in call.tensors.values()) <= _DIAGNOSED_SIZE
     diagnose = thorough or (small and misses[key] < _DIAGNOSED_MISSES)
-    outcome = attempt(backend, problem, diagnose, passes)
-    if outcome.status == "fail" and diagnose:
+    outcome = Assessor(call, passes).attempt(backend, diagnose)
+    if outcome.status is Status.FAIL and diagnose:
         misses[key] = 0 if outcome.cause else misses[key] + 1
     return outcome if thorough else replace(outcome, error_map=None)
 

@@ -12,15 +12,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from opspec import BackendError
+from opspec_conformance.cases.families import FAMILIES
 from opspec_conformance.cases.plan import Selection, further, plan
 from opspec_conformance.check.explain import explain
 from opspec_conformance.check.known import Entry, find, stale
-from opspec_conformance.check.outcome import Outcome
-from opspec_conformance.check.report import Report, Subject
+from opspec_conformance.check.report import CheckReport, Subject
 from opspec_conformance.check.runner import Passes, Runner, batches
 from opspec_conformance.check.script import save_reproducers
 from opspec_conformance.check.serve import Profile, Target
 from opspec_conformance.check.worker import Limits, Stopped, Worker
+from opspec_conformance.engine.outcome import Outcome, Status
 
 
 @dataclass
@@ -35,9 +36,9 @@ class Session:
     # Given a backend's name and its number of cases, returns what to call after each case.
     start_task: Callable[[str, int], Callable[[], None]] = lambda name, total: lambda: None
 
-    def run(self, targets: Sequence[Target], optional: bool = False) -> Report:
+    def run(self, targets: Sequence[Target], optional: bool = False) -> CheckReport:
         """Check each backend. With `optional`, one that does not load is only noted."""
-        report = Report(self.selection.seed, [list(self.selection.shard)])
+        report = CheckReport(self.selection.seed, [list(self.selection.shard)])
         # Each worker has a core to itself, and idle threads would spin on the others.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
@@ -55,7 +56,7 @@ class Session:
         return report
 
     def _load(
-        self, workers: Sequence[Worker], optional: bool, report: Report
+        self, workers: Sequence[Worker], optional: bool, report: CheckReport
     ) -> list[tuple[Worker, Profile]]:
         """Load every backend before any case runs, so that a bad name costs no time."""
         with ThreadPoolExecutor(self.jobs) as pool:
@@ -75,7 +76,12 @@ class Session:
         return loaded
 
     def _check(
-        self, first: Worker, profile: Profile, report: Report, budget: float, passes: Passes | None
+        self,
+        first: Worker,
+        profile: Profile,
+        report: CheckReport,
+        budget: float,
+        passes: Passes | None,
     ) -> None:
         deadline = time.monotonic() + budget
         scope = self.selection, profile.dtypes, bool(profile.graph_modes)
@@ -107,18 +113,18 @@ class Session:
         subject.left_out = len(whole) - len(sketches)
         report.backends.append(subject)
         report.notes += _hints(profile, self.selection)
-        missing = Outcome("unsupported", "the backend has no such method")
+        missing = Outcome(Status.UNSUPPORTED, "the backend has no such method")
         absent = ((sketch, missing) for sketch in sketches if sketch.op not in profile.ops)
         cases = []
         for sketch, outcome in sorted(
             itertools.chain(runner.outcomes.values(), absent), key=lambda case: case[0].id
         ):
             if outcome.is_bad and (entry := find(self.known, profile.name, sketch.id)):
-                outcome = replace(outcome, status="known", message=entry.reason)
+                outcome = replace(outcome, status=Status.KNOWN, message=entry.reason)
             report.add(subject, sketch.op, sketch.id, outcome)
             cases.append((sketch, outcome))
         explained = explain(first, profile, cases)
-        report.groups += [group for group, _ in explained]
+        report.groups += [one.group for one in explained]
         if self.save is not None:
             report.notes += save_reproducers(self.save, first.target, profile, explained)
 
@@ -127,6 +133,9 @@ def _hints(profile: Profile, selection: Selection) -> Iterator[str]:
     """Why less ran than the backend's author may think."""
     for name, meant in profile.misspelt.items():
         yield f"{profile.name}: the method {name} is never called; did you mean {meant}?"
+    for op in profile.ops:
+        if op not in FAMILIES and not (selection.ops or selection.cases):
+            yield f"{profile.name}: {op} was not checked, as no package declares its cases"
     if absent := [dtype for dtype in selection.dtypes if dtype not in profile.dtypes]:
         yield f"{profile.name}: its dtypes do not include {' or '.join(absent)}"
 

@@ -14,10 +14,10 @@ from typing import Any
 import psutil
 
 from opspec import BackendError
+from opspec.spec.call import Call
 from opspec_conformance.cases.sketch import Sketch
-from opspec_conformance.check.outcome import Outcome
 from opspec_conformance.check.serve import Profile, Target, serve
-from opspec_conformance.problem import Problem
+from opspec_conformance.engine.outcome import Outcome, Status
 
 _LOAD_SECONDS = 300
 _POLL_SECONDS = 0.05
@@ -80,7 +80,7 @@ class Worker:
 
     def run(
         self,
-        case: Sketch | Problem,
+        case: Sketch | Call,
         thorough: bool = False,
         passes: Sequence[Outcome] | None = None,
     ) -> Outcome:
@@ -122,13 +122,13 @@ class Worker:
                 if self._channel.poll(_POLL_SECONDS):
                     return self._channel.recv()
             except (EOFError, OSError):
-                return self._lost("crash", self._death())
+                return self._lost(Status.CRASH, self._death())
             if not self._process.is_alive():  # a child of the backend may hold the pipe open
-                return self._lost("crash", self._death())
+                return self._lost(Status.CRASH, self._death())
             if self._resident_bytes() > self.limits.gigabytes * (1 << 30):
-                return self._lost("crash", f"it took more than {self.limits.gigabytes:g} GB")
+                return self._lost(Status.CRASH, f"it took more than {self.limits.gigabytes:g} GB")
             if time.monotonic() > deadline:
-                return self._lost("timeout", f"no answer in {seconds:g} s")
+                return self._lost(Status.TIMEOUT, f"no answer in {seconds:g} s")
         self.close()
         raise Stopped
 
@@ -139,7 +139,7 @@ class Worker:
             return f"the worker died of {signal.Signals(-code).name}"
         return f"the worker exited with code {code}"
 
-    def _lost(self, status: str, symptom: str) -> Outcome:
+    def _lost(self, status: Status, symptom: str) -> Outcome:
         self._log.seek(max(os.path.getsize(self._log.name) - 8 * _LOG_TAIL, 0))
         # Only the backend's own frames help its author, and they come first.
         lines = self._log.read().decode(errors="replace").splitlines()

@@ -1,6 +1,5 @@
 """`opspec check`"""
 
-import os
 import re
 from pathlib import Path
 from typing import Annotated
@@ -65,6 +64,7 @@ def check(
     from opspec_conformance.check.serve import Target
     from opspec_conformance.check.session import Session
     from opspec_conformance.check.worker import Limits
+    from opspec_conformance.engine.cores import usable_cores
 
     check_writable(json, html, junit, save and save / "script.py")
     selection = Selection(op or (), dtype or (), stratum or (), case or (), seed, _shard(shard))
@@ -72,7 +72,7 @@ def check(
     session = Session(
         selection,
         Limits(timeout, memory),
-        jobs or _cores(),
+        jobs or min(usable_cores(), _MAX_DEFAULT_JOBS),
         _seconds(budget),
         read_known(known),
         save,
@@ -84,11 +84,6 @@ def check(
     if device == "cuda" and not report.backends and not report.interrupted:
         raise BackendError("no installed backend finds a CUDA device")
     selecting.finish(report, json, html, junit)
-
-
-def _cores() -> int:
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(usable or 1, _MAX_DEFAULT_JOBS)
 
 
 def _shard(text: str) -> tuple[int, int]:

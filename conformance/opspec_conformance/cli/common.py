@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.console import Console
 
-from opspec_conformance.text import plain
+from opspec_conformance.reporting.text import plain
 
 if TYPE_CHECKING:
     from opspec import Ops

@@ -120,7 +120,7 @@ def _traces(
         write_text(json, as_json(report))
     if html is not None:
         write_text(html, as_html(report))
-    return report.exit_code
+    return report.verdict
 
 
 def _one_op(
@@ -136,13 +136,19 @@ def _one_op(
 ) -> int:
     from opspec import BackendError
     from opspec.files import write_text
-    from opspec.loading import registered
+    from opspec.runtime.loading import registered
     from opspec_conformance.compare import one_op
+    from opspec_conformance.engine.assess import Assessor
+    from opspec_conformance.engine.execute import Arrays
+    from opspec_conformance.engine.outcome import Status, Verdict
 
-    problem = one_op.read_problem(op, files, attrs, dtype)
-    judging = one_op.Judging(problem)
-    yours = one_op.named_arrays(actual, judging.tensors)
-    lines = list(judging.results("yours", yours, ("tf32",) if tf32 else ()))
+    call = one_op.read_call(op, files, attrs, dtype)
+    assessor, lines = Assessor(call), list[one_op.Line]()
+    if actual:
+        yours, accuracy = one_op.named_arrays(actual, call.result_names), ("tf32",) * tf32
+        lines += one_op.lines_of(
+            assessor, "yours", assessor.assess(yours, accuracy), yours, accuracy
+        )
     # Stock ops with known faults would fail nearly every run, so they run only when named.
     installed = [name for name in sorted(registered()) if not name.endswith(("-raw", "numpy"))]
     for name in on or ([] if actual else installed):
@@ -151,14 +157,16 @@ def _one_op(
         except BackendError as error:
             if on:
                 raise
-            lines.append(one_op.Line(name, "unsupported", detail=str(error)))
+            lines.append(one_op.Line(name, Status.UNSUPPORTED, detail=str(error)))
         else:
-            lines += judging.backend(backend)
-    console.print(plain(problem), style="bold")
+            results: Arrays = {}
+            outcome = assessor.attempt(backend, results=results)
+            lines += one_op.lines_of(assessor, backend.name, outcome, results, backend.accuracy)
+    console.print(plain(call), style="bold")
     _print_lines(lines)
     if json is not None:
-        write_text(json, one_op.as_json(problem, lines))
-    return one_op.exit_code(lines)
+        write_text(json, one_op.as_json(call, lines))
+    return Verdict.of(line.status for line in lines)
 
 
 def _print_lines(lines: list["Line"]) -> None:

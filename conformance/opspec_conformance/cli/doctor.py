@@ -10,7 +10,7 @@ def doctor() -> None:
     """Show which backends load here, with their versions, devices and kernels."""
     from concurrent.futures import ThreadPoolExecutor
 
-    from opspec.loading import registered
+    from opspec.runtime.loading import registered
 
     console.print(
         f"opspec {metadata.version('opspec')} on Python {platform.python_version()}, "

@@ -23,6 +23,6 @@ def merge(
     from opspec_conformance.check.known import read_known, stale
 
     check_writable(json, html, junit)
-    merged = report.merge([report.Report.read(path) for path in reports])
+    merged = report.merge([report.CheckReport.read(path) for path in reports])
     merged.notes += stale(read_known(known), merged.results)
     finish(merged, json, html, junit)

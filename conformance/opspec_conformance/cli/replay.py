@@ -18,19 +18,20 @@ def replay(
 ) -> None:
     """Run a saved case again."""
     from opspec.files import InputError
-    from opspec_conformance.casefile import load_problem
     from opspec_conformance.check.serve import Target
     from opspec_conformance.check.worker import Limits, Worker
+    from opspec_conformance.engine.outcome import Status, Verdict
+    from opspec_conformance.formats.casefile import load_call
 
     if file.suffix == ".py":
         case = file.with_suffix(".safetensors")
         raise InputError(f"{file}: run a saved script with Python, or replay {case}")
-    problem = load_problem(file)
+    call = load_call(file)
     with Worker(Target(backend, device, tf32), Limits(timeout, gigabytes=16)) as worker:
-        outcome = worker.run(problem)
+        outcome = worker.run(call)
     summary = {
-        "pass": f"at most {outcome.share:.1%} of a bound was used",
-        "vacuous": "the bound of this case proves nothing",
+        Status.PASS: f"at most {outcome.share:.1%} of a bound was used",
+        Status.VACUOUS: "the bound of this case proves nothing",
     }.get(outcome.status, outcome.cause or outcome.symptom)
-    console.print(plain(f"{problem}\n{outcome.status}: {summary}\n{outcome.message}".strip()))
-    raise typer.Exit(1 if outcome.is_bad else 0 if outcome.status == "pass" else 2)
+    console.print(plain(f"{call}\n{outcome.status}: {summary}\n{outcome.message}".strip()))
+    raise typer.Exit(Verdict.of([outcome.status]))

@@ -18,7 +18,6 @@ from opspec_conformance.cli.common import (
 from opspec_conformance.cli.progress import Progress
 
 _FRAMEWORKS = ("torch", "paddle", "jax")
-_EXIT_CODES = {"pass": 0, "fail": 1, "unsupported": 2}
 
 
 def _option(text: str, metavar: str = "N") -> Any:
@@ -73,7 +72,8 @@ def resnet(
 ) -> None:
     """Train a ResNet eagerly and as a graph, and name the first layer that is wrong."""
     from opspec.files import InputError, write_text
-    from opspec_conformance import documents
+    from opspec_conformance.engine.outcome import Verdict
+    from opspec_conformance.formats import documents
     from opspec_conformance.resnet import report as reporting
     from opspec_conformance.resnet.run import Request, run
 
@@ -112,4 +112,4 @@ def resnet(
         write_text(json, documents.dumps(report.to_json(), indent=1) + "\n")
     if html:
         write_text(html, reporting.html(report))
-    raise typer.Exit(_EXIT_CODES[report.status])
+    raise typer.Exit(Verdict.of([report.status]))

@@ -8,7 +8,7 @@ import typer
 from opspec_conformance.cli.common import console
 
 if TYPE_CHECKING:
-    from opspec_conformance.check.report import Report
+    from opspec_conformance.check.report import CheckReport
 
 Names = list[str] | None
 Op = Annotated[Names, typer.Option("--op", metavar="NAME", help="Only this op. Repeatable.")]
@@ -22,11 +22,13 @@ Timeout = Annotated[
 ]
 
 
-def finish(report: "Report", json: Path | None, html: Path | None, junit: Path | None) -> NoReturn:
+def finish(
+    report: "CheckReport", json: Path | None, html: Path | None, junit: Path | None
+) -> NoReturn:
     from opspec_conformance.check import render
 
     try:
         render.write(report, json, html, junit)
     finally:
         render.show(report, console)
-    raise typer.Exit(report.exit_code)
+    raise typer.Exit(report.verdict)

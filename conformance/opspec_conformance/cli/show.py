@@ -12,10 +12,9 @@ def show(
 ) -> None:
     """Print an op's semantics and rules."""
     from opspec.ops import OPS
-    from opspec_conformance import manual
-    from opspec_conformance.problem import find_op
+    from opspec_conformance.reporting import manual
 
     if op is None:
         console.print("\n".join(map(manual.call_form, OPS.values())))
     else:
-        console.print(manual.section(find_op(op)).partition("\n\n    ")[2], end="")
+        console.print(manual.description(OPS.find(op)), end="")

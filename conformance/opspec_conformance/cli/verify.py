@@ -25,7 +25,7 @@ def verify(
     """Judge the results that a backend wrote for exported cases."""
     from opspec.errors import unknown_name
     from opspec.files import InputError
-    from opspec.rounding import ACCURACIES
+    from opspec.spec.rounding import ACCURACIES
     from opspec_conformance.check import exchange
     from opspec_conformance.check.report import Subject
 

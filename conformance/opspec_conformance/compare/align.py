@@ -10,9 +10,9 @@ from collections.abc import Callable, Hashable, Iterable
 
 import numpy as np
 
-from opspec.dtypes import Array
-from opspec.trace.calls import LOSS, OUTPUT, Call, Stored
-from opspec_conformance.compare.side import Side, flowing
+from opspec.spec.dtypes import Array
+from opspec.trace.calls import LOSS, OUTPUT, Node, Stored
+from opspec_conformance.compare.side import Side, flowing, weight_of
 from opspec_conformance.compare.values import channels_moved
 
 _SAMPLES = 256
@@ -22,7 +22,7 @@ _TIED, _UNRELATED = 1e-5, 0.05
 _REACH = 4
 
 
-def align(a: Side, b: Side) -> dict[Call, Call]:
+def align(a: Side, b: Side) -> dict[Node, Node]:
     """Each paired call's partner, in both directions."""
     aligner = _Aligner(a, b)
     aligner.pair_outputs()
@@ -35,23 +35,28 @@ def align(a: Side, b: Side) -> dict[Call, Call]:
     return aligner.partners
 
 
-def _first(call: Call) -> Stored:
+def _kind(call: Node) -> tuple[str, tuple[str, ...]]:
+    """Calls of a variadic op pair only if they join as many tensors."""
+    return call.op, tuple(flowing(call))
+
+
+def _first(call: Node) -> Stored:
     return next(iter(flowing(call).values()))
 
 
-def _filters(call: Call) -> list[Stored]:
+def _filters(call: Node) -> list[Stored]:
     """Per-channel weights are left out: fresh norm layers all hold the same."""
-    weight = call.inputs.get("weight")
+    weight = weight_of(call)
     return [weight] if weight and len(weight.shape) > 1 else []
 
 
 class _Aligner:
     def __init__(self, a: Side, b: Side) -> None:
         self.sides = (a, b)
-        self.partners: dict[Call, Call] = {}
+        self.partners: dict[Node, Node] = {}
         self._samples: dict[Stored, Array] = {}
 
-    def pair(self, first: Call, second: Call) -> bool:
+    def pair(self, first: Node, second: Node) -> bool:
         free = first not in self.partners and second not in self.partners
         if free:
             self.partners |= {first: second, second: first}
@@ -64,8 +69,8 @@ class _Aligner:
             for pair in zip(first, second, strict=True):
                 self.pair(*pair)
 
-    def pair_by_values(self, tensors: Callable[[Call], list[Stored]]) -> None:
-        def sizes(call: Call) -> Hashable:
+    def pair_by_values(self, tensors: Callable[[Node], list[Stored]]) -> None:
+        def sizes(call: Node) -> Hashable:
             return tuple(int(np.prod(stored.shape)) for stored in tensors(call))
 
         for group in self._groups(sizes):
@@ -86,14 +91,14 @@ class _Aligner:
     def pair_neighbours(self) -> None:
         """Grow outwards from the pairs so far, nearest and most alike first."""
         a, b = self.sides
-        queue: list[tuple[tuple[int, ...], Call, Call]] = []
+        queue: list[tuple[tuple[int, ...], Node, Node]] = []
         ticket = itertools.count()
 
-        def offer(first: Call | None, second: Call | None) -> None:
+        def offer(first: Node | None, second: Node | None) -> None:
             for (near, x), (far, y) in itertools.product(
                 self._free_below(a, first), self._free_below(b, second)
             ):
-                if x.op == y.op != OUTPUT:
+                if _kind(x) == _kind(y) and x.op != OUTPUT:
                     heapq.heappush(queue, ((near + far, *_unlikeness(x, y), next(ticket)), x, y))
 
         offer(None, None)
@@ -118,23 +123,23 @@ class _Aligner:
         if all(last) and any(calls[0] not in self.partners for calls in last):
             self.pair(*(side.add_output(c[0]) for side, c in zip(self.sides, last, strict=True)))
 
-    def _free_outputs(self) -> list[list[Call]]:
+    def _free_outputs(self) -> list[list[Node]]:
         return [
             [call for call in side.steps if call.op == OUTPUT and call not in self.partners]
             for side in self.sides
         ]
 
-    def _free_below(self, side: Side, call: Call | None) -> list[tuple[int, Call]]:
+    def _free_below(self, side: Side, call: Node | None) -> list[tuple[int, Node]]:
         found = side.descendants(call, self.partners, _REACH)
         return [item for item in found if item[1] not in self.partners]
 
-    def _groups(self, key: Callable[[Call], Hashable]) -> Iterable[tuple[list[Call], list[Call]]]:
+    def _groups(self, key: Callable[[Node], Hashable]) -> Iterable[tuple[list[Node], list[Node]]]:
         """The free calls of both sides that share an op and a key."""
-        groups: dict[Hashable, tuple[list[Call], list[Call]]] = defaultdict(lambda: ([], []))
+        groups: dict[Hashable, tuple[list[Node], list[Node]]] = defaultdict(lambda: ([], []))
         for number, side in enumerate(self.sides):
             for call in side.steps:
                 if call not in self.partners:
-                    groups[call.op, key(call)][number].append(call)
+                    groups[_kind(call), key(call)][number].append(call)
         return [group for group in groups.values() if all(group)]
 
     def _sample(self, side: Side, stored: Stored) -> Array:
@@ -159,8 +164,8 @@ def _distances(first: Array, second: Array) -> Array:
     return np.asarray(np.fmin.reduce(found))
 
 
-def _unlikeness(first: Call, second: Call) -> tuple[int, ...]:
-    weights = [call.inputs.get("weight") for call in (first, second)]
+def _unlikeness(first: Node, second: Node) -> tuple[int, ...]:
+    weights = [weight_of(call) for call in (first, second)]
     return (
         weights[0] != weights[1],
         sorted(first.outputs["y"].shape) != sorted(second.outputs["y"].shape),

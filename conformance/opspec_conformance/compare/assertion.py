@@ -5,14 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from opspec.dtypes import Array
 from opspec.errors import SpecError, unknown_name
-from opspec.frameworks import framework_of
-from opspec.rounding import ACCURACIES
+from opspec.expected import is_gradient
+from opspec.ops import OPS
+from opspec.runtime.frameworks import framework_of
+from opspec.spec.call import Call
+from opspec.spec.dtypes import Array
+from opspec.spec.rounding import ACCURACIES
 from opspec.trace.tensors import to_array
-from opspec_conformance.causes import name_cause
-from opspec_conformance.judge import compare, expected_for
-from opspec_conformance.problem import Problem, find_op
+from opspec_conformance.engine.assess import Assessor
+from opspec_conformance.engine.outcome import Status
 
 
 def assert_conforms(
@@ -31,31 +33,31 @@ def assert_conforms(
     `accuracy` may hold "tf32" and "winograd". Returns the largest share of a bound that was used.
     """
     __tracebackhide__ = True
-    spec = find_op(op)
+    spec = OPS.find(op)
     accuracy = (accuracy,) if isinstance(accuracy, str) else tuple(accuracy)
     for name in accuracy:
         if name not in ACCURACIES:
             raise SpecError(unknown_name("accuracy", name, ACCURACIES))
     tensors, attrs = spec.arguments(*args, **kwargs)
-    problem = Problem.of(op, *map(_array, tensors), grad=_array(grad), **attrs)
+    call = Call.of(spec, *map(_array, tensors), grad=_array(grad), **attrs)
     if not isinstance(actual, Mapping):
         several = isinstance(actual, (tuple, list)) and len(actual) == len(spec.outputs) > 1
         actual = spec.name_outputs(actual) if several else {"y": actual}
     arrays = {name: _array(tensor) for name, tensor in actual.items()}
-    if grad is None and any(name.startswith("grad_") for name in arrays):
+    if grad is None and any(map(is_gradient, arrays)):
         raise SpecError(f"{op}: judging a gradient needs the incoming one, as grad=")
-    verdict = compare(expected_for(problem, arrays, accuracy), arrays)
-    if verdict.vacuous:
+    outcome = Assessor(call).assess(arrays, accuracy)
+    if outcome.status is Status.VACUOUS:
         raise AssertionError(
-            f"{problem} proves nothing: no result was given, or its bound admits nearly any answer"
+            f"{call} proves nothing: no result was given, or its bound admits nearly any answer"
         )
-    if not verdict.ok:
-        lines = [f"{problem} differs from the reference by more than rounding"]
-        lines += [finding.describe() for finding in verdict.faults]
-        if (cause := name_cause(problem, arrays, accuracy)) is not None:
-            lines.append(f"likely cause: {cause}")
+    if outcome.is_bad:
+        lines = [f"{call} differs from the reference by more than rounding"]
+        lines += [finding.describe() for finding in outcome.faults]
+        if outcome.cause is not None:
+            lines.append(f"likely cause: {outcome.cause}")
         raise AssertionError("\n  ".join(lines))
-    return verdict.worst_share
+    return outcome.share
 
 
 def _array(tensor: Any) -> Array | None:

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from opspec.dtypes import widen
 from opspec.errors import SpecError
-from opspec.op import Attrs
-from opspec_conformance.compare.audit import problem_of
+from opspec.spec.call import Call
+from opspec.spec.dtypes import widen
+from opspec.spec.op import Attrs, describe
 from opspec_conformance.compare.pair import Pair
-from opspec_conformance.problem import Problem, describe
 
 _SAME_RESULT = 0.02
 
@@ -75,12 +74,12 @@ def _show(value: Any) -> str:
 
 
 def _changes(pair: Pair, name: str, value: Any) -> frozenset[str]:
-    problem = problem_of(pair.sides[0], pair.a)
+    call = pair.sides[0].trace.call(pair.a)
     try:
-        attrs = problem.op.check(*map(describe, problem.inputs), **problem.attrs | {name: value})
+        attrs = call.op.check(*map(describe, call.inputs), **call.attrs | {name: value})
     except SpecError:
         return frozenset({"y"})
-    before, after = _forward(problem, problem.attrs), _forward(problem, attrs)
+    before, after = _forward(call, call.attrs), _forward(call, attrs)
     return frozenset(
         output
         for output, array in before.items()
@@ -88,6 +87,6 @@ def _changes(pair: Pair, name: str, value: Any) -> frozenset[str]:
     )
 
 
-def _forward(problem: Problem, attrs: Attrs) -> dict[str, Any]:
+def _forward(call: Call, attrs: Attrs) -> dict[str, Any]:
     with np.errstate(all="ignore"):
-        return problem.op.name_outputs(problem.op.forward(*map(widen, problem.inputs), **attrs))
+        return call.op.name_outputs(call.op.forward(*map(widen, call.inputs), **attrs))

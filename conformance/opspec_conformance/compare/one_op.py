@@ -8,21 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from opspec import Backend, Unsupported
-from opspec.dtypes import FLOATS, Array, round_to, widen
 from opspec.errors import unknown_name
-from opspec.expected import Expected
 from opspec.files import InputError
-from opspec.op import Op
+from opspec.ops import OPS
+from opspec.spec.call import Call
+from opspec.spec.dtypes import FLOATS, Array, round_to
+from opspec.spec.op import Op
 from opspec.trace import npy
-from opspec_conformance import documents
-from opspec_conformance.causes import name_cause
-from opspec_conformance.compare.audit import one_line, run_on
-from opspec_conformance.judge import compare, expected_for
-from opspec_conformance.problem import Problem, find_op
-from opspec_conformance.tensorfile import read_tensors
+from opspec_conformance.compare.audit import brief
+from opspec_conformance.engine.assess import Assessor
+from opspec_conformance.engine.judge import Results
+from opspec_conformance.engine.outcome import Outcome, Status
+from opspec_conformance.formats import documents
+from opspec_conformance.formats.tensorfile import read_tensors
 
 FORMAT = 1
+_MOST_MEMBERS = 64  # of a variadic input
 _WORDS = {"true": True, "false": False, "inf": np.inf, "-inf": -np.inf, "nan": np.nan}
 
 
@@ -31,7 +32,7 @@ class Line:
     """One tensor of one backend, or with no tensor, why the backend has none."""
 
     backend: str
-    status: str  # pass, fail, error, unsupported, or vacuous where the bound proves nothing
+    status: Status
     tensor: str = ""
     error: float | None = None
     share: float | None = None
@@ -82,23 +83,23 @@ def named_arrays(arguments: Sequence[str], names: Sequence[str]) -> dict[str, Ar
     return found | {name: array for name, (_, array) in zip(free, unnamed, strict=False)}
 
 
-def read_problem(
-    name: str, files: Sequence[str], attrs: Sequence[str], dtype: str | None
-) -> Problem:
-    op = find_op(name)
+def read_call(name: str, files: Sequence[str], attrs: Sequence[str], dtype: str | None) -> Call:
+    op = OPS.find(name)
     given = _attributes(op, attrs)
     if dtype is not None and dtype not in FLOATS:
         raise InputError(unknown_name("dtype", dtype, FLOATS))
+    op = op.taking(len(op.takes) + _MOST_MEMBERS)
     arrays = named_arrays(files, (*op.inputs, "grad"))
+    op = op.holding(arrays)
     if missing := [key for key in op.inputs if key not in arrays and key not in op.optional]:
         raise InputError(f"{name} needs {' and '.join(missing)}, as in {missing[0]}=FILE")
     if dtype is not None:
-        arrays |= {key: round_to(array, dtype) for key, array in arrays.items() if key != "labels"}
-    return Problem.of(name, *map(arrays.get, op.inputs), grad=arrays.get("grad"), **given)
+        arrays |= {key: round_to(x, dtype) for key, x in arrays.items() if key not in op.indices}
+    return Call.of(op, *map(arrays.get, op.inputs), grad=arrays.get("grad"), **given)
 
 
 def _attributes(op: Op, texts: Sequence[str]) -> dict[str, Any]:
-    known = {key: item for key, item in op.signature.parameters.items() if key not in op.inputs}
+    known = dict(list(op.signature.parameters.items())[len(op.takes) :])
     attrs = {}
     for text in texts:
         key, equals, value = text.partition("=")
@@ -117,52 +118,24 @@ def _attributes(op: Op, texts: Sequence[str]) -> dict[str, Any]:
     return attrs
 
 
-class Judging:
-    """One problem's reference, computed once for each declared accuracy."""
-
-    def __init__(self, problem: Problem) -> None:
-        self.problem = problem
-        self._expected: dict[tuple[str, ...], dict[str, Expected]] = {(): expected_for(problem)}
-
-    @property
-    def tensors(self) -> list[str]:
-        return list(self._expected[()])
-
-    def backend(self, backend: Backend) -> list[Line]:
-        try:
-            actual = run_on(backend, self.problem)
-        except Unsupported as error:
-            return [Line(backend.name, "unsupported", detail=str(error))]
-        except Exception as error:
-            return [Line(backend.name, "error", detail=one_line(error))]
-        return list(self.results(backend.name, actual, tuple(backend.accuracy)))
-
-    def results(
-        self, name: str, actual: dict[str, Any], accuracy: tuple[str, ...]
-    ) -> Iterator[Line]:
-        if accuracy not in self._expected:
-            self._expected[accuracy] = expected_for(self.problem, None, accuracy)
-        expected = self._expected[accuracy]
-        verdict = compare(expected, actual)
-        cause = None if verdict.ok else name_cause(self.problem, actual, accuracy)
-        for finding in verdict.findings:
-            error = None
-            if not finding.note:
-                with np.errstate(all="ignore"):
-                    gaps = np.abs(widen(actual[finding.tensor]) - expected[finding.tensor].value)
-                error = float(np.nanmax(gaps, initial=0))
-            status = "fail" if not finding.ok else "pass" if finding.informative else "vacuous"
-            detail = "" if finding.ok else finding.describe()
-            if cause and finding is verdict.faults[0]:
-                detail += f"; {cause}"
-            yield Line(name, status, finding.tensor, error, finding.share, detail)
+def lines_of(
+    assessor: Assessor, source: str, outcome: Outcome, actual: Results, accuracy: Sequence[str]
+) -> Iterator[Line]:
+    if not outcome.findings:
+        yield Line(source, outcome.status, detail=brief(outcome))
+    for finding in outcome.findings:
+        error = None
+        if finding.has_values:
+            right = assessor.expected(actual, accuracy)[finding.tensor].value
+            with np.errstate(all="ignore"):
+                gaps = np.abs(np.asarray(actual[finding.tensor], np.float64) - right)
+            error = float(np.nanmax(gaps, initial=0))
+        detail = "" if finding.ok else finding.describe()
+        if outcome.cause and finding is outcome.faults[0]:
+            detail += f"; {outcome.cause}"
+        yield Line(source, finding.status, finding.tensor, error, finding.share, detail)
 
 
-def exit_code(lines: Sequence[Line]) -> int:
-    statuses = {line.status for line in lines}
-    return 1 if statuses & {"fail", "error"} else 0 if "pass" in statuses else 2
-
-
-def as_json(problem: Problem, lines: Sequence[Line]) -> str:
-    head = {"kind": "op comparison", "format": FORMAT, "call": str(problem)}
+def as_json(call: Call, lines: Sequence[Line]) -> str:
+    head = {"kind": "op comparison", "format": FORMAT, "call": str(call)}
     return documents.dumps(head | {"results": [asdict(line) for line in lines]}, 1) + "\n"

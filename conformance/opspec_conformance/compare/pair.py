@@ -2,26 +2,28 @@
 
 import math
 from functools import cached_property
+from itertools import islice, permutations
 
 import numpy as np
 
-from opspec.dtypes import Array
-from opspec.trace.calls import Call, Stored
+from opspec.spec.dtypes import Array
+from opspec.trace.calls import Node, Stored
 from opspec_conformance.compare.results import Difference
-from opspec_conformance.compare.side import Side, flowing
+from opspec_conformance.compare.side import Side, flowing, is_weighted
 from opspec_conformance.compare.values import Axes, channels_moved, distance
 
 # Softmax gives nothing to what lies this far below the maximum, and masks lie further.
 _MASKED = 1000
+_MOST_ORDERS = 24  # that are tried for the activations of an op that commutes
 
 
 class Pair:
-    def __init__(self, sides: tuple[Side, Side], a: Call, b: Call, row: int) -> None:
+    def __init__(self, sides: tuple[Side, Side], a: Node, b: Node, row: int) -> None:
         self.sides, self.a, self.b, self.row = sides, a, b, row
         names = list(flowing(a))
         rank = len(flowing(b)[names[0]].shape)
-        # The terms of a sum may come in either order.
-        orders = [names, names[::-1]] if len(names) > 1 else [names]
+        commutes = len(names) > 1 and a.spec.commutes
+        orders = list(islice(permutations(names), _MOST_ORDERS)) if commutes else [tuple(names)]
         best = math.inf
         for number, (axes, order) in enumerate(
             (axes, order) for axes in self._layouts(rank) for order in orders
@@ -74,7 +76,7 @@ class Pair:
             layouts = self.a.attrs["layout"], self.b.attrs["layout"]
             return [() if layouts[0] == layouts[1] else first if layouts[0] == "NCHW" else last]
         time_first: list[Axes] = [(1, 0, 2)] if rank == 3 else []
-        return [(), *time_first] if "weight" in self.a.inputs else [(), first, last, *time_first]
+        return [(), *time_first] if is_weighted(self.a) else [(), first, last, *time_first]
 
     def _input_distance(self, name: str, name_in_b: str, axes: Axes) -> float:
         first, second = flowing(self.a)[name], flowing(self.b)[name_in_b]

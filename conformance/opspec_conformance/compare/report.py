@@ -6,16 +6,17 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from opspec.trace.calls import OUTPUT
-from opspec_conformance import documents, pages
-from opspec_conformance.compare.results import KINDS, Difference, Report
-from opspec_conformance.text import counted
+from opspec_conformance.compare.results import KINDS, CompareReport, Difference
+from opspec_conformance.formats import documents
+from opspec_conformance.reporting import pages
+from opspec_conformance.reporting.text import counted
 
 FORMAT = 1
 _SHOWN = 8
 _WIDTH, _HEIGHT, _LEFT, _TOP = 900, 200, 56, 12
 
 
-def verdict(report: Report) -> str:
+def headline(report: CompareReport) -> str:
     if report.differences:
         return f"First difference: {KINDS[report.differences[0].kind]}"
     if report.largest_share is None:
@@ -25,7 +26,7 @@ def verdict(report: Report) -> str:
     return f"Nothing but rounding. The largest share of a bound that was used is {used}."
 
 
-def grouped(report: Report) -> list[tuple[Difference, str]]:
+def grouped(report: CompareReport) -> list[tuple[Difference, str]]:
     """The differences, each with a clause for the later layers where the same one recurs."""
     groups: dict[tuple[str, str], list[Difference]] = {}
     for difference in report.differences:
@@ -36,7 +37,7 @@ def grouped(report: Report) -> list[tuple[Difference, str]]:
     ]
 
 
-def final_difference(report: Report) -> str | None:
+def final_difference(report: CompareReport) -> str | None:
     # The model's output says more than a loss, which is one number.
     rows = [row for row in report.rows if row.op == OUTPUT and row.difference is not None]
     apart = [row.difference for row in rows or report.rows if row.difference is not None]
@@ -47,11 +48,11 @@ def final_difference(report: Report) -> str | None:
     return f"The last results differ by {apart[-1]:.2g} (relative L2)."
 
 
-def as_lines(report: Report) -> Iterator[tuple[str, str]]:
+def as_lines(report: CompareReport) -> Iterator[tuple[str, str]]:
     """Each line of the terminal's report, with its style."""
     yield from ((side, "dim") for side in report.sides)
     yield "", ""
-    yield verdict(report), "bold green" if report.exit_code == 0 else "bold red"
+    yield headline(report), "bold red" if report.verdict else "bold green"
     groups = [f"{difference}{more}" for difference, more in grouped(report)]
     if groups:
         yield f"  {groups[0]}", "bold"
@@ -74,7 +75,7 @@ def as_lines(report: Report) -> Iterator[tuple[str, str]]:
                 yield f"  and {len(items) - len(shown):,} more, in --html or --json", "dim"
 
 
-def as_json(report: Report) -> str:
+def as_json(report: CompareReport) -> str:
     share = report.largest_share
     outcome = report.differences[0].kind if report.differences else "rounding" if share else None
     head = {"kind": "comparison", "format": FORMAT, "verdict": outcome}
@@ -116,7 +117,7 @@ class _Plot:
         ]
 
 
-def as_html(report: Report) -> str:
+def as_html(report: CompareReport) -> str:
     rows, plots = report.rows, []
     if len(report.sides) > 1:
         series = {"results": [row.difference for row in rows]}
@@ -128,7 +129,7 @@ def as_html(report: Report) -> str:
     return pages.render(
         "compare.html",
         report=report,
-        verdict=verdict(report),
+        verdict=headline(report),
         groups=grouped(report),
         final=final_difference(report),
         plots=plots,

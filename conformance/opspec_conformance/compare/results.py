@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from opspec_conformance.engine.outcome import Verdict
+
 # The verdict's first words, by kind of difference.
 KINDS = {
     "attribute": "an attribute",
@@ -25,7 +27,7 @@ class Difference:
     sources: list[str] = field(default_factory=list)
     # "A" or "B" where only one side is at fault.
     side: str | None = None
-    # The position in `Report.rows`.
+    # The position in `CompareReport.rows`.
     row: int = 0
     backward: bool = False
 
@@ -51,7 +53,7 @@ class Row:
 
 
 @dataclass
-class Report:
+class CompareReport:
     sides: list[str]
     rows: list[Row]
     differences: list[Difference]
@@ -75,5 +77,7 @@ class Report:
         return max(shares, key=lambda item: item[0], default=None)
 
     @property
-    def exit_code(self) -> int:
-        return 1 if self.differences else 2 if self.largest_share is None else 0
+    def verdict(self) -> Verdict:
+        if self.differences:
+            return Verdict.FAULT
+        return Verdict.UNDECIDED if self.largest_share is None else Verdict.CONFORMS

@@ -7,30 +7,49 @@ from itertools import takewhile
 
 from opspec.files import InputError
 from opspec.ops import OPS
-from opspec.trace.calls import INPUT, LOSS, OUTPUT, Call, Stored
+from opspec.spec.inputs import Role
+from opspec.trace.calls import INPUT, LOSS, OUTPUT, Node, Stored
 from opspec.trace.reader import TraceFile
 
 
-def flowing(call: Call) -> dict[str, Stored]:
-    """The inputs that flow through the model, unlike weights, statistics and labels."""
+def _with_role(call: Node, role: Role) -> dict[str, Stored]:
+    inputs = call.spec.input if call.op in OPS else {}
+    return {name: item for name, item in call.inputs.items() if inputs[name].role is role}
+
+
+def flowing(call: Node) -> dict[str, Stored]:
+    """The inputs that flow through the model. An op with no activation looks up its indices."""
     if call.op == OUTPUT:
         return call.outputs
-    first = OPS[call.op].inputs[0]
-    return {name: item for name, item in call.inputs.items() if name == first or call.op == "add"}
+    return _with_role(call, Role.ACTIVATION) or _with_role(call, Role.INDEX)
 
 
-def held(call: Call) -> list[str]:
+def held(call: Node) -> list[str]:
     """The names of the other inputs, present or not."""
-    names = OPS[call.op].inputs if call.op in OPS else ()
+    names = call.spec.inputs if call.op in OPS else ()
     return [name for name in names if name not in flowing(call)]
+
+
+def weight_of(call: Node) -> Stored | None:
+    """The op's first parameter, if the call has it."""
+    names = call.spec.parameters if call.op in OPS else ()
+    return call.inputs.get(names[0]) if names else None
+
+
+def is_weighted(call: Node) -> bool:
+    return weight_of(call) is not None
+
+
+def keeps_state(call: Node) -> bool:
+    return bool(_with_role(call, Role.STATE))
 
 
 @dataclass
 class Route:
     """How a tensor reached a call: from `origin`, through calls that the other side lacks."""
 
-    origin: Call | None
-    unpaired: list[Call]
+    origin: Node | None
+    unpaired: list[Node]
     through_outside: bool
 
 
@@ -42,15 +61,15 @@ class Side:
             why = "; its calls ran inside a compiled graph" if trace.summary.traced else ""
             raise InputError(f"{trace.path} holds no call of a spec op{why}: nothing to check")
         # The calls to align. A reshape keeps its input's id, so the graph passes through it.
-        self.steps: list[Call] = []
-        self.children: dict[Call | None, list[Call]] = defaultdict(list)
+        self.steps: list[Node] = []
+        self.children: dict[Node | None, list[Node]] = defaultdict(list)
         # For each step: its pass through the model, its op, and its number among that op's calls.
-        self.turn: dict[Call, tuple[int, str, int]] = {}
-        self._feeders: dict[tuple[Call, str], tuple[Call | None, bool]] = {}
-        self._makers: dict[str, Call] = {}
-        self._guesses: dict[str, list[Call | None]] = {}
-        self._untaken: list[Call] = []
-        self._latest: Call | None = None
+        self.turn: dict[Node, tuple[int, str, int]] = {}
+        self._feeders: dict[tuple[Node, str], tuple[Node | None, bool]] = {}
+        self._makers: dict[str, Node] = {}
+        self._guesses: dict[str, list[Node | None]] = {}
+        self._untaken: list[Node] = []
+        self._latest: Node | None = None
         self._names = _names(trace.calls)
         self._position = {call: number for number, call in enumerate(trace.calls)}
         self._link()
@@ -58,22 +77,22 @@ class Side:
     def __str__(self) -> str:
         return f"{self.trace.path} ({self.trace.summary.producer})"
 
-    def name(self, call: Call | None) -> str:
+    def name(self, call: Node | None) -> str:
         return "the input" if call is None else self._names[call]
 
-    def position(self, call: Call) -> int:
+    def position(self, call: Node) -> int:
         return self._position[call]
 
-    def add_output(self, last: Call) -> Call:
+    def add_output(self, last: Node) -> Node:
         """Treat a call's result as the model's, in a trace that does not say what that is."""
-        call = Call(OUTPUT, "", outputs={"y": last.outputs["y"]})
+        call = Node(OUTPUT, "", outputs={"y": last.outputs["y"]})
         self._names[call], self._position[call] = "the last result", self._position[last] + 1
         self._add_step(call)
         return call
 
-    def route(self, call: Call, name: str, paired: Container[Call]) -> Route:
+    def route(self, call: Node, name: str, paired: Container[Node]) -> Route:
         origin, outside = self._feeders[call, name]
-        unpaired: list[Call] = []
+        unpaired: list[Node] = []
         while origin is not None and origin.op != INPUT and origin not in paired:
             unpaired.insert(0, origin)
             origin, further = self._feeders[origin, next(iter(flowing(origin)))]
@@ -87,7 +106,7 @@ class Side:
         earlier = reversed(self.trace.calls[: self._position[route.origin] + 1])
         return [call.outputs["y"] for call in takewhile(lambda call: call.op == INPUT, earlier)]
 
-    def outside_code(self, route: Route, call: Call) -> list[tuple[str, str | None]]:
+    def outside_code(self, route: Route, call: Node) -> list[tuple[str, str | None]]:
         """The functions outside the spec that ran just before a call, or before its route."""
         found: list[tuple[str, str | None]] = []
         start = -1 if route.origin is None else self._position[route.origin]
@@ -96,8 +115,8 @@ class Side:
         return found
 
     def descendants(
-        self, call: Call | None, paired: Container[Call], depth: int
-    ) -> Iterator[tuple[int, Call]]:
+        self, call: Node | None, paired: Container[Node], depth: int
+    ) -> Iterator[tuple[int, Node]]:
         """Calls downstream with their distance, going no further than a paired one."""
         level = [call]
         for distance in range(depth):
@@ -121,7 +140,7 @@ class Side:
                 counts[call.op] += 1
                 self.turn[call] = (passes, call.op, counts[call.op])
 
-    def _add_step(self, call: Call) -> None:
+    def _add_step(self, call: Node) -> None:
         for name, stored in flowing(call).items():
             maker = self._makers.get(stored.id)
             if maker is None and stored.id not in self._guesses:
@@ -139,7 +158,7 @@ class Side:
             self._untaken.append(call)
 
 
-def _names(calls: list[Call]) -> dict[Call, str]:
+def _names(calls: list[Node]) -> dict[Node, str]:
     """A layer's path, with the op where the layer is not simply that op."""
     ops: dict[str | None, set[str]] = defaultdict(set)
     for call in calls:

@@ -11,20 +11,26 @@ from dataclasses import replace
 import numpy as np
 
 from opspec.ops import OPS
-from opspec.trace.calls import OUTPUT, Call
+from opspec.trace.calls import OUTPUT, Node
 from opspec_conformance.compare.align import align
 from opspec_conformance.compare.attributes import mismatches
-from opspec_conformance.compare.audit import Auditor, accuracy_notes, coverage, kernel_fault
+from opspec_conformance.compare.audit import (
+    Auditor,
+    accuracy_notes,
+    coverage,
+    kernel_fault,
+    share_of,
+)
 from opspec_conformance.compare.backward import Backward
 from opspec_conformance.compare.drift import TOO_WIDE, Drift
 from opspec_conformance.compare.losses import other_losses
 from opspec_conformance.compare.pair import Pair
-from opspec_conformance.compare.results import Difference, Report, Row
-from opspec_conformance.compare.side import Side
+from opspec_conformance.compare.results import CompareReport, Difference, Row
+from opspec_conformance.compare.side import Side, is_weighted, keeps_state
 from opspec_conformance.compare.values import explain
 from opspec_conformance.compare.weights import Weights
 from opspec_conformance.compare.wiring import labelled, listed, routes_to, why_inputs_differ
-from opspec_conformance.text import counted
+from opspec_conformance.reporting.text import counted
 
 # How many calls a fused or reordered stretch may span before the two sides must agree again.
 _REACH = 4
@@ -34,7 +40,7 @@ _PLAINLY = 100
 _HIDDEN = 1000
 
 
-def compare_traces(a: Side, b: Side, auditor: Auditor) -> Report:
+def compare_traces(a: Side, b: Side, auditor: Auditor) -> CompareReport:
     return _Comparison(a, b, auditor).report()
 
 
@@ -44,7 +50,7 @@ class _Comparison:
         self.outcomes = [auditor.audit(side) for side in self.sides]
         self.partners = align(a, b)
         self.rows: list[Row] = []
-        self.pairs: dict[Call, Pair] = {}
+        self.pairs: dict[Node, Pair] = {}
         self._pair_at: dict[int, Pair] = {}
         self.faults: dict[int, list[Difference]] = {}
         self.spoiled: set[int] = set()  # rows whose result a kernel got wrong
@@ -62,12 +68,12 @@ class _Comparison:
         for row in range(len(self.rows)):
             self._walk(row)
 
-    def _in_order(self) -> Iterator[tuple[Call | None, Call | None]]:
+    def _in_order(self) -> Iterator[tuple[Node | None, Node | None]]:
         """A's calls, with those that only B has placed before B's next paired call."""
         a, b = ([*side.calls, *(c for c in side.steps if c.op == OUTPUT)] for side in self.sides)
         a, b = (sorted(c, key=side.position) for c, side in zip((a, b), self.sides, strict=True))
-        waiting: dict[Call | None, list[Call]] = {}
-        lone: list[Call] = []
+        waiting: dict[Node | None, list[Node]] = {}
+        lone: list[Node] = []
         for call in b:
             if call in self.partners:
                 waiting[call], lone = lone, []
@@ -79,18 +85,18 @@ class _Comparison:
             yield call, partner
         yield from ((None, other) for other in lone)
 
-    def _add_row(self, first: Call | None, second: Call | None) -> None:
+    def _add_row(self, first: Node | None, second: Node | None) -> None:
         number = len(self.rows)
         row = Row(next(call.op for call in (first, second) if call), [], [])
         self.faults[number] = []
         for side, call, outcomes in zip(self.sides, (first, second), self.outcomes, strict=True):
             outcome = outcomes.get(call) if call else None
             row.layers.append(side.name(call) if call else None)
-            row.shares.append(outcome.share if outcome else None)
-            if call and outcome and outcome.fault:
+            row.shares.append(share_of(outcome))
+            if call and outcome and outcome.is_bad:
                 where = f"in {side.label} ({side.trace.summary.producer})"
                 self.faults[number].append(kernel_fault(side, call, outcome, number, where))
-                self.spoiled |= {number} if "y" in outcome.faulty else set()
+                self.spoiled |= {number} if any(f.tensor == "y" for f in outcome.faults) else set()
         if first and second:
             self.pairs[first] = Pair(self.sides, first, second, number)
             self._pair_at[number] = self.pairs[first]
@@ -137,7 +143,7 @@ class _Comparison:
                 self.notes.append(f"{difference}, which changes nothing in this run")
         self.differences += [*found, *weights.values()]
 
-        only_stored = OPS[pair.a.op].outputs[1:] if pair.a.attrs.get("training") else ()
+        only_stored = pair.a.spec.state if pair.a.attrs.get("training") else ()
         changed = bool(strays or set(weights) - set(only_stored))
         changed |= any("y" in item.changes for item in attributes)
         if not watching or changed or fused or pair.row in self.spoiled:
@@ -180,7 +186,7 @@ class _Comparison:
         """Whether inputs that plainly differ lead to the same values, as a fused pad does."""
         if any(pair.inputs_apart[name] < min(_PLAINLY * self._limit(pair), 0.1) for name in strays):
             return False
-        if "weight" in pair.a.inputs or pair.a.attrs.get("training"):
+        if is_weighted(pair.a) or pair.a.attrs.get("training"):
             # The same weights can give the same result only by ignoring the difference.
             return compensated and pair.apart <= self._limit(pair)
         return pair.apart <= self._limit(pair) or self._rejoins(pair, _REACH)
@@ -194,7 +200,7 @@ class _Comparison:
         followers = self._followers(pair)
         return bool(followers) and all(
             max(later.inputs_apart.values()) <= self._limit(later)
-            or (reach > 1 and "weight" not in later.a.inputs and self._rejoins(later, reach - 1))
+            or (reach > 1 and not is_weighted(later.a) and self._rejoins(later, reach - 1))
             for later in followers
         )
 
@@ -206,7 +212,7 @@ class _Comparison:
             for side, call in zip(self.sides, (pair.a, pair.b), strict=True)
             for child in side.children[call]
         ]
-        norm = any("running_var" in c.inputs and c not in self.partners for c in next_calls)
+        norm = any(keeps_state(c) and c not in self.partners for c in next_calls)
         after = max((max(later.inputs_apart.values()) for later in followers), default=2.0)
         if self.apart_from is not None:  # values can no longer show whether the fold is right
             return norm
@@ -221,10 +227,10 @@ class _Comparison:
         ]
 
     def _pad_context(self, pair: Pair, attribute: str) -> str:
-        pads = self._pads_before(pair, "x") if attribute == "padding" else []
+        pads = self._pads_before(pair, pair.a.spec.activations[0]) if attribute == "padding" else []
         return "".join(f"; {text}" for text in pads)
 
-    def report(self) -> Report:
+    def report(self) -> CompareReport:
         checked, unchecked = [], []
         for side, outcomes in zip(self.sides, self.outcomes, strict=True):
             judged, missed = coverage(side, outcomes)
@@ -269,7 +275,7 @@ class _Comparison:
                 last = len(self.rows) - 1
                 self.differences.append(Difference("attribute", "the loss", losses, row=last))
         sides = [f"{side.label}: {side}" for side in self.sides]
-        return Report(sides, self.rows, self.differences, checked, unchecked, self.notes)
+        return CompareReport(sides, self.rows, self.differences, checked, unchecked, self.notes)
 
     def _compare_gradients(self, checked: list[str], unchecked: list[str]) -> bool:
         """Whether they were seen to agree."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from opspec.dtypes import FORMATS, Array, summing_dtype
+from opspec.spec.dtypes import FORMATS, Array, summing_dtype
 
 Axes = tuple[int, ...]
 

@@ -5,16 +5,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from opspec.dtypes import Array
 from opspec.expected import gradient_name
 from opspec.ops import OPS
+from opspec.spec.dtypes import Array
 from opspec_conformance.compare.pair import Pair
 from opspec_conformance.compare.results import Difference
 from opspec_conformance.compare.side import held
 from opspec_conformance.compare.values import distance, explain, roundoff, same_weights
 
-# What an absent input amounts to.
-_NEUTRAL = {"bias": 0, "weight": 1}
 # Noise in so many elements does not lie this close to the weights' own direction by chance.
 _LEAST_FOR_DECAY, _PARALLEL = 16, 0.95
 
@@ -31,14 +29,14 @@ class Weights:
     def differences(self, pair: Pair, drift: float) -> Iterator[tuple[str, Difference]]:
         for name in held(pair.a):
             if (message := self._compare(pair, name, drift)) is not None:
-                kind = "input" if name == "labels" else "weights"
+                kind = "input" if name in pair.a.spec.indices else "weights"
                 yield name, pair.difference(kind, f"{name} {message}")
 
     def remember(self, pair: Pair) -> None:
         if pair.a.op not in OPS:
             return
         self._last_pass[_layer(pair)] = pair
-        for name in held(pair.a):
+        for name in pair.a.spec.state:
             if name in pair.a.outputs and name in pair.b.outputs:
                 self._carried.add((pair.a.outputs[name].id, pair.b.outputs[name].id))
 
@@ -48,7 +46,8 @@ class Weights:
             return None
         if first is None or second is None:
             side, stored = (pair.sides[0], first) if first else (pair.sides[1], second)
-            neutral = stored and name in _NEUTRAL and (side.load(stored) == _NEUTRAL[name]).all()
+            value = pair.a.spec.input[name].neutral
+            neutral = stored and value is not None and (side.load(stored) == value).all()
             return None if neutral else f"is present only in {side.label}"
         if first.shape == second.shape and (first.id, second.id) in self._carried:
             return None  # statistics that an earlier call made, and was judged on
@@ -56,7 +55,7 @@ class Weights:
         if same_weights(a, b):
             return None
         earlier = self._last_pass.get(_layer(pair))
-        if earlier and name in OPS[pair.a.op].differentiable and _was_updated(earlier, pair, name):
+        if earlier and name in pair.a.spec.parameters and _was_updated(earlier, pair, name):
             self.updates += 1
             return self._compare_updates(earlier, pair, name, (a, b), drift)
         for other, stored in pair.a.inputs.items():

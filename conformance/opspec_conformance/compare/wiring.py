@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from opspec.trace.calls import INPUT, OUTPUT, Call
+from opspec.trace.calls import INPUT, OUTPUT, Node
 from opspec_conformance.compare.pair import Pair
 from opspec_conformance.compare.results import Difference
 from opspec_conformance.compare.side import Route
@@ -11,12 +11,12 @@ from opspec_conformance.compare.values import channels_moved, distance, explain,
 _LISTED = 6
 
 
-def routes_to(pair: Pair, name: str, partners: dict[Call, Call]) -> tuple[Route, Route]:
+def routes_to(pair: Pair, name: str, partners: dict[Node, Node]) -> tuple[Route, Route]:
     a, b = pair.sides
     return a.route(pair.a, name, partners), b.route(pair.b, pair.names_in_b[name], partners)
 
 
-def why_inputs_differ(pair: Pair, name: str, partners: dict[Call, Call]) -> Difference:
+def why_inputs_differ(pair: Pair, name: str, partners: dict[Node, Node]) -> Difference:
     sides, routes = pair.sides, routes_to(pair, name, partners)
     origins = [route.origin for route in routes]
     at_start = all(origin is None or origin.op == INPUT for origin in origins)
@@ -98,7 +98,7 @@ def _dropout(
     return replace(found, layer=layer, other_layer=None, sources=[]) if layer else found
 
 
-def labelled(call: Call) -> str:
+def labelled(call: Node) -> str:
     widths = f" by {call.attrs['widths']}" if "widths" in call.attrs else ""
     return _with_layer(call.op, call.layer) + widths
 

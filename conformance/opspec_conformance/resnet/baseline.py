@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from opspec.dtypes import Array
 from opspec.files import InputError, write_text
-from opspec_conformance import documents
+from opspec.spec.dtypes import Array
+from opspec_conformance.formats import documents
 from opspec_conformance.resnet.results import (
     BaselineResult,
     Comparison,

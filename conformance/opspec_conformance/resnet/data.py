@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageOps
 
-from opspec.dtypes import Array
 from opspec.files import InputError
+from opspec.spec.dtypes import Array
 from opspec_conformance.resnet.settings import Settings
 
 MAX_NPZ_BYTES = 2 << 30

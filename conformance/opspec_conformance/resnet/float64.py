@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 import opspec
-from opspec.equivalence import allowance, distance, norm
+from opspec.spec.distances import allowance, distance, norm
 from opspec_conformance.resnet.data import Batch
 from opspec_conformance.resnet.health import fault_at
 from opspec_conformance.resnet.network import Network

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from opspec.dtypes import FORMATS, Array, widen
-from opspec.equivalence import same_bits
-from opspec.sgd import sgd_step
+from opspec.runtime.sgd import sgd_step
+from opspec.spec.distances import same_bits
+from opspec.spec.dtypes import FORMATS, Array, widen
 from opspec_conformance.resnet.network import Network, split_name
 from opspec_conformance.resnet.results import Fault, Step
-from opspec_conformance.resnet.training import Arrays, Outcome, State, Trainer
+from opspec_conformance.resnet.training import Arrays, State, Stepped, Trainer
 
 FINITE, UPDATE, INITIAL = "finite", "update", "initial parameters"
 # The longest chain rounds the decay, the momentum and the rate, three products and three sums.
@@ -30,8 +30,8 @@ def initial_faults(trainer: Trainer, state: State) -> Iterator[Fault]:
             yield fault_at(trainer.network, split_name(name), INITIAL, 1, detail, cause)
 
 
-def non_finite_faults(network: Network, outcome: Outcome, step: Step) -> Iterator[Fault]:
-    for key, array in outcome.results.items():
+def non_finite_faults(network: Network, stepped: Stepped, step: Step) -> Iterator[Fault]:
+    for key, array in stepped.results.items():
         if count := array.size - np.count_nonzero(np.isfinite(array)):
             detail = f"{count} of {array.size} elements are NaN or infinite"
             cause = "training overflowed: the learning rate, the weights or the data are too large"
@@ -39,9 +39,9 @@ def non_finite_faults(network: Network, outcome: Outcome, step: Step) -> Iterato
             return
 
 
-def update_faults(trainer: Trainer, old: State, outcome: Outcome, step: int) -> Iterator[Fault]:
+def update_faults(trainer: Trainer, old: State, stepped: Stepped, step: int) -> Iterator[Fault]:
     """Judge each new parameter and velocity, given the gradient that the backend computed."""
-    settings, new = trainer.settings, outcome.state
+    settings, new = trainer.settings, stepped.state
 
     def update(given: Arrays, rate: float) -> Arrays:
         moved = sgd_step(
@@ -56,7 +56,7 @@ def update_faults(trainer: Trainer, old: State, outcome: Outcome, step: int) -> 
         return {ending: x[""] for ending, x in zip(("", "_velocity"), moved, strict=True) if x}
 
     for name, parameter in old.parameters.items():
-        given = {"parameter": parameter, "gradient": outcome.gradients[name]}
+        given = {"parameter": parameter, "gradient": stepped.gradients[name]}
         actual = {"": new.parameters[name]}
         if settings.momentum:
             given["velocity"], actual["_velocity"] = old.velocity[name], new.velocity[name]

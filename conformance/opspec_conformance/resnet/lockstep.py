@@ -1,24 +1,24 @@
 """Judge each layer of a watched pass against the reference, on that layer's own actual inputs."""
 
-import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from opspec.dtypes import FORMATS, Array, widen
-from opspec.expected import gradient_name
+from opspec.expected import gradient_name, is_gradient
 from opspec.ops import OPS
-from opspec_conformance.causes import name_cause
-from opspec_conformance.judge import Verdict, judge
-from opspec_conformance.problem import Problem
+from opspec.spec.call import Call
+from opspec.spec.dtypes import FORMATS, Array, widen
+from opspec_conformance.engine.assess import Assessor
+from opspec_conformance.engine.cores import usable_cores
+from opspec_conformance.engine.outcome import Outcome, Status
 from opspec_conformance.resnet.data import Batch
 from opspec_conformance.resnet.network import Layer, tap_name
 from opspec_conformance.resnet.partial import Completed
 from opspec_conformance.resnet.results import EVAL, LOCK_STEP, Comparison, Fault, Step
-from opspec_conformance.resnet.training import Arrays, Outcome, State, Trace, Trainer
+from opspec_conformance.resnet.training import Arrays, State, Stepped, Trainer, Watched
 
 # Layers are judged side by side. Each takes a few dozen float64 copies of its tensors.
 _MOST_THREADS = 4
@@ -28,7 +28,7 @@ class Found(NamedTuple):
     """A fault, with the single call that shows it if there is one."""
 
     fault: Fault
-    problem: Problem | None = None
+    call: Call | None = None
     actual: Arrays | None = None
 
 
@@ -41,7 +41,7 @@ class LockStep:
 
     def __post_init__(self) -> None:
         self.training = self.step != EVAL
-        self.trace: Trace = self.trainer.watch(self.state, self.batch, self.training)
+        self.trace: Watched = self.trainer.watch(self.state, self.batch, self.training)
         self._values = self.state.parameters | self.state.statistics | self.trace.outputs
         self._values |= {"images": self.batch.images, "labels": self.batch.labels}
 
@@ -49,61 +49,61 @@ class LockStep:
         """Record each layer's share of its bound. The faults come in the order they happened."""
         forward: list[Found] = []
         backward: list[Found] = []
-        for layer, problem, actual, verdict in self._verdicts(pair):
-            if verdict.vacuous and verdict.ok:
+        for layer, call, actual, outcome in self._outcomes(pair):
+            if outcome.status is Status.VACUOUS:
                 pair.note(f"the bound of {layer.name} is too wide to prove anything")
             else:
-                pair.used(LOCK_STEP, len(verdict.findings))
+                pair.used(LOCK_STEP, len(outcome.findings))
             shares = pair.shares.setdefault(layer.name, {})
-            for finding in verdict.findings:
-                side = "backward" if finding.tensor.startswith("grad_") else "forward"
+            for finding in outcome.findings:
+                side = "backward" if is_gradient(finding.tensor) else "forward"
                 shares[side] = max(shares.get(side, 0.0), float(finding.share))
-            if verdict.faults:
-                first = verdict.faults[0]
+            if outcome.faults:
+                first = outcome.faults[0]
                 fault = self._fault(layer, first.tensor, first.describe())
-                found = backward if first.tensor.startswith("grad_") else forward
-                found.append(Found(fault, problem, actual))
+                found = backward if is_gradient(first.tensor) else forward
+                found.append(Found(fault, call, actual))
             backward.extend(self._check_gradient_sum(layer))
         return forward + backward[::-1]
 
-    def _verdicts(self, pair: Comparison) -> list[tuple[Layer, Problem, Arrays, Verdict]]:
+    def _outcomes(self, pair: Comparison) -> list[tuple[Layer, Call, Arrays, Outcome]]:
         accuracy, calls = self.trainer.ops.backend.accuracy, []
         for layer in self.trainer.network.layers:
-            problem, actual = self._call(layer)
-            if actual := self._own_results(pair, problem, actual):
-                calls.append((layer, problem, actual))
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
-            verdicts = pool.map(lambda call: judge(call[1], call[2], accuracy), calls)
-            return [(*call, verdict) for call, verdict in zip(calls, verdicts, strict=True)]
+            call, actual = self._call(layer)
+            if actual := self._own_results(pair, call, actual):
+                calls.append((layer, call, actual))
+        with ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS)) as pool:
+            outcomes = pool.map(lambda one: Assessor(one[1]).assess(one[2], accuracy, False), calls)
+            return [(*one, outcome) for one, outcome in zip(calls, outcomes, strict=True)]
 
-    def reproduces(self, outcome: Outcome) -> bool:
+    def reproduces(self, stepped: Stepped) -> bool:
         """Whether the pass gave the same values with nothing watched."""
         trace = self.trace
-        pairs = [(trace.outputs["fc"], outcome.results["fc", "y"])]
-        pairs += [(trace.gradients[name], value) for name, value in outcome.gradients.items()]
-        pairs += [(trace.statistics[name], x) for name, x in outcome.state.statistics.items()]
+        pairs = [(trace.outputs["fc"], stepped.results["fc", "y"])]
+        pairs += [(trace.gradients[name], value) for name, value in stepped.gradients.items()]
+        pairs += [(trace.statistics[name], x) for name, x in stepped.state.statistics.items()]
         return all(np.array_equal(*pair) for pair in pairs)
 
     def _fault(self, layer: Layer, tensor: str, detail: str, cause: str | None = None) -> Fault:
         return Fault(LOCK_STEP, self.step, detail, cause, layer.name, layer.op, tensor)
 
-    def _call(self, layer: Layer) -> tuple[Problem, Arrays]:
+    def _call(self, layer: Layer) -> tuple[Call, Arrays]:
         op, gradients = OPS[layer.op], self.trace.gradients
         names = (*layer.sources, *layer.parameters, *layer.statistics)
         actual = {"y": self.trace.outputs[layer.name]}
-        for output, name in zip(op.outputs[1:], layer.statistics, strict=True):
+        for output, name in zip(op.state, layer.statistics, strict=True):
             actual[output] = self.trace.statistics[name]
         taps = [tap_name(layer.name, port) for port in range(len(layer.sources))]
         for input_name, name in zip(op.inputs, (*taps, *layer.parameters), strict=False):
             if name in gradients:
                 actual[gradient_name(input_name)] = gradients[name]
-        problem = Problem.of(
-            layer.op,
+        call = Call.of(
+            op,
             *(self._values[name] for name in names),
             grad=self._incoming_gradient(layer),
             **layer.attributes(self.training),
         )
-        return problem, actual
+        return call, actual
 
     def _incoming_gradient(self, layer: Layer) -> Array | None:
         readers = self.trainer.network.readers.get(layer.name, [])
@@ -113,16 +113,16 @@ class LockStep:
             return np.ones((), self.batch.images.dtype)
         return self.trace.gradients[tap_name(layer.name, "y") if len(readers) > 1 else readers[0]]
 
-    def _own_results(self, pair: Comparison, problem: Problem, actual: Arrays) -> Arrays:
+    def _own_results(self, pair: Comparison, call: Call, actual: Arrays) -> Arrays:
         """Leave out what the reference computed in a backend's place."""
-        backend, op = self.trainer.ops.backend, problem.op.name
+        backend, op = self.trainer.ops.backend, call.op.name
         if not isinstance(backend, Completed):
             return actual
-        if not backend.ran(op, problem.inputs, problem.attrs):
+        if not backend.ran(call):
             missing, actual = op, {}
-        elif not backend.ran(f"{op}_grad", problem.inputs, problem.attrs):
+        elif not backend.ran(call, backward=True):
             missing = f"{op} gradients"
-            actual = {name: x for name, x in actual.items() if not name.startswith("grad_")}
+            actual = {name: x for name, x in actual.items() if not is_gradient(name)}
         else:
             return actual
         if missing not in pair.not_checked:
@@ -144,17 +144,17 @@ class LockStep:
                 yield Found(self._fault(layer, "incoming gradient", detail, cause))
 
 
-def likely_cause(found: Found, accuracy: Any) -> str:
+def likely_cause(found: Found, accuracy: Sequence[str]) -> str:
     """A known other convention if one explains the result, or else the part that is at fault."""
-    assert found.problem is not None and found.actual is not None
-    problem, tensor = found.problem, found.fault.tensor or ""
-    if problem.op.name == "add":
-        for dropped, kept in zip(("shortcut", "residual branch"), problem.inputs, strict=True):
+    assert found.call is not None and found.actual is not None
+    call, tensor = found.call, found.fault.tensor or ""
+    if call.op.name == "add":
+        for dropped, kept in zip(("shortcut", "residual branch"), call.inputs, strict=True):
             if kept is not None and np.array_equal(found.actual["y"], kept):
                 return f"the {dropped} is dropped: the result is the other input alone"
-    if known := name_cause(problem, found.actual, accuracy):
+    if known := Assessor(call).assess(found.actual, accuracy).cause:
         return known
-    if tensor.startswith("grad_"):
+    if is_gradient(tensor):
         return "the backward kernel: this layer's forward results are right"
     if tensor != "y":
         return "the update of the running statistics: this layer's output is right"

@@ -4,8 +4,8 @@ from collections import defaultdict
 from typing import Any, NamedTuple
 
 from opspec import Ops
-from opspec.op import Attrs, Shape, TensorInfo
 from opspec.ops import OPS
+from opspec.spec.op import Attrs, Shape, TensorInfo
 from opspec_conformance.resnet.settings import Settings
 
 Tensors = dict[str, Any]

@@ -11,19 +11,21 @@ from pathlib import Path
 import numpy as np
 
 from opspec import BackendError, Ops, Unsupported
-from opspec.equivalence import distance, norm, same_bits
-from opspec.trees import leaves
-from opspec_conformance.casefile import save_problem
+from opspec.runtime.trees import leaves
+from opspec.spec.distances import distance, norm, same_bits
+from opspec_conformance.engine.execute import RanEagerly
+from opspec_conformance.engine.outcome import Status
+from opspec_conformance.formats.casefile import save_call
 from opspec_conformance.resnet import health, results
 from opspec_conformance.resnet.baseline import Fingerprint
 from opspec_conformance.resnet.data import Batch, Dataset, make_batch
 from opspec_conformance.resnet.float64 import WIRING, Probe, WholeStep
 from opspec_conformance.resnet.lockstep import Found, LockStep, likely_cause
 from opspec_conformance.resnet.network import Network, forward
-from opspec_conformance.resnet.partial import Completed, RanEagerly
+from opspec_conformance.resnet.partial import Completed
 from opspec_conformance.resnet.results import BIT_FOR_BIT, EVAL, Comparison, Fault, Step
 from opspec_conformance.resnet.settings import Settings
-from opspec_conformance.resnet.training import Outcome, State, Trainer
+from opspec_conformance.resnet.training import State, Stepped, Trainer
 
 # Modes that promise eager's kernels, so that other bits need an explanation.
 _SAME_KERNELS = ("static", "to_static", "aot_eager", "export")
@@ -93,7 +95,7 @@ class Regression:
         for step in (*range(1, self.experiment.settings.steps + 1), EVAL):
             if self.eager.running:
                 self._advance(step)
-            if self._judge_eager and self.eager.pair.status == "unsupported":
+            if self._judge_eager and self.eager.pair.status is Status.UNSUPPORTED:
                 del self.lanes[1:]  # none of the network's ops is the backend's own
                 return
         self.experiment.begin(f"{self.label}: float64 step")
@@ -107,7 +109,7 @@ class Regression:
 
     def _needs_float64(self, lane: _Lane) -> bool:
         def open_question(one: _Lane) -> bool:
-            return one.running and one.pair.status == "pass" and not one.identical
+            return one.running and one.pair.status is Status.PASS and not one.identical
 
         if lane is not self.eager:
             return open_question(lane)
@@ -124,57 +126,57 @@ class Regression:
             if not (lane.running and self.eager.running):
                 continue
             with self._guard(lane, step):
-                outcome = self._run(lane.trainer, lane.state, batch, step)
+                stepped = self._run(lane.trainer, lane.state, batch, step)
                 if self.experiment.fingerprints:
-                    lane.fingerprint.add(step, outcome.results)
+                    lane.fingerprint.add(step, stepped.results)
                 if eager is None:
-                    eager = outcome
-                    self._check(lane, outcome, batch, step, self._judge_eager)
+                    eager = stepped
+                    self._check(lane, stepped, batch, step, self._judge_eager)
                     if step != EVAL:
-                        self.losses.append(float(outcome.results["loss", "y"]))
+                        self.losses.append(float(stepped.results["loss", "y"]))
                 else:
-                    self._compare(lane, outcome, eager, batch, step)
-                lane.state = eager.state if lane.identical else outcome.state
+                    self._compare(lane, stepped, eager, batch, step)
+                lane.state = eager.state if lane.identical else stepped.state
 
-    def _run(self, trainer: Trainer, state: State, batch: Batch, step: Step) -> Outcome:
+    def _run(self, trainer: Trainer, state: State, batch: Batch, step: Step) -> Stepped:
         if isinstance(step, int):
             return trainer.step(state, batch, self.experiment.settings.rate(step))
         return trainer.evaluate(state, batch)
 
-    def _check(self, lane: _Lane, outcome: Outcome, batch: Batch, step: Step, lock: bool) -> None:
+    def _check(self, lane: _Lane, stepped: Stepped, batch: Batch, step: Step, lock: bool) -> None:
         """Judge one mode by itself. Lock-step goes first, as it names the op."""
-        faults = list(health.non_finite_faults(self.experiment.network, outcome, step))
+        faults = list(health.non_finite_faults(self.experiment.network, stepped, step))
         if faults:
             lane.running = False
         elif isinstance(step, int):
-            faults = list(health.update_faults(lane.trainer, lane.state, outcome, step))
+            faults = list(health.update_faults(lane.trainer, lane.state, stepped, step))
         # Two modes could agree on a gradient that never arrives, so the reference must see it.
-        stalled = not all(gradient.any() for gradient in outcome.gradients.values())
+        stalled = not all(gradient.any() for gradient in stepped.gradients.values())
         if not lane.pair.faults:
             if lock or stalled or not lane.running:
                 watched = LockStep(lane.trainer, lane.state, batch, step)
-                lane.unchanged_by_watching &= watched.reproduces(outcome)
+                lane.unchanged_by_watching &= watched.reproduces(stepped)
                 self._lock_step(lane, watched)
             self._fail(lane, faults)
 
     def _compare(
-        self, lane: _Lane, outcome: Outcome, eager: Outcome, batch: Batch, step: Step
+        self, lane: _Lane, stepped: Stepped, eager: Stepped, batch: Batch, step: Step
     ) -> None:
         pair, differing = lane.pair, None
         if step != EVAL:
-            _record_drift(pair, outcome, eager)
+            _record_drift(pair, stepped, eager)
         if lane.identical:
-            differing = _first_difference(outcome, eager)
+            differing = _first_difference(stepped, eager)
             if differing is None:
-                pair.used(BIT_FOR_BIT, len(outcome.results))
+                pair.used(BIT_FOR_BIT, len(stepped.results))
                 return
             lane.identical = False
             pair.checks = [check for check in pair.checks if check != BIT_FOR_BIT]
             pair.note(
                 f"the bits first differ {results.describe_step(step)}, by {'.'.join(differing)}"
             )
-        self._check(lane, outcome, batch, step, lock=True)
-        if differing and not pair.faults and self._unexplained(lane, outcome, eager, batch, step):
+        self._check(lane, stepped, batch, step, lock=True)
+        if differing and not pair.faults and self._unexplained(lane, stepped, eager, batch, step):
             detail = f"differs from {pair.against}, though the two agree bit for bit when watched"
             network = self.experiment.network
             self._fail(
@@ -182,12 +184,12 @@ class Regression:
             )
 
     def _unexplained(
-        self, lane: _Lane, outcome: Outcome, eager: Outcome, batch: Batch, step: Step
+        self, lane: _Lane, stepped: Stepped, eager: Stepped, batch: Batch, step: Step
     ) -> bool:
         """Whether two modes differ although they repeat exactly and run the same kernels."""
         if lane.trainer.mode not in _SAME_KERNELS or lane.trainer.ops.backend.device != "cpu":
             return False
-        for one, seen in ((lane, outcome), (self.eager, eager)):
+        for one, seen in ((lane, stepped), (self.eager, eager)):
             if _first_difference(self._run(one.trainer, lane.state, batch, step), seen):
                 lane.pair.note(f"{one.trainer.name} gives other bits each time that it runs")
                 return False
@@ -200,7 +202,7 @@ class Regression:
 
     def _lock_step(self, lane: _Lane, watched: LockStep) -> None:
         found = watched.judge(lane.pair)
-        if found and found[0].problem is not None:
+        if found and found[0].call is not None:
             self._explain(lane, found[0])
         self._fail(lane, [item.fault for item in found])
 
@@ -210,11 +212,11 @@ class Regression:
         fault.cause = likely_cause(found, trainer.ops.backend.accuracy)
         if trainer.mode and self._judge_eager and not self.eager.pair.faults:
             fault.cause += f"; only in {trainer.mode} mode"
-        if self.experiment.cases is not None and found.problem is not None:
+        if self.experiment.cases is not None and found.call is not None:
             stem = re.sub(r"[^\w.-]+", "_", f"{self.label}-{trainer.name}-{fault.layer}")
             path = self.experiment.cases / f"resnet-{stem}.safetensors"
             try:
-                save_problem(replace(found.problem, mode=trainer.mode), path, found.actual)
+                save_call(replace(found.call, mode=trainer.mode), path, found.actual)
                 fault.case = str(path)
             except OSError as error:
                 lane.pair.note(f"the case could not be saved: {error}")
@@ -268,14 +270,14 @@ class Regression:
             self._fail(lane, [fault])
 
 
-def _first_difference(first: Outcome, second: Outcome) -> tuple[str, str] | None:
+def _first_difference(first: Stepped, second: Stepped) -> tuple[str, str] | None:
     pairs = first.results.items()
     return next((key for key, value in pairs if not same_bits(value, second.results[key])), None)
 
 
-def _record_drift(pair: Comparison, outcome: Outcome, eager: Outcome) -> None:
-    losses = [{"loss": one.results["loss", "y"]} for one in (outcome, eager)]
-    compared = {"loss": losses, "gradients": [outcome.gradients, eager.gradients]}
+def _record_drift(pair: Comparison, stepped: Stepped, eager: Stepped) -> None:
+    losses = [{"loss": one.results["loss", "y"]} for one in (stepped, eager)]
+    compared = {"loss": losses, "gradients": [stepped.gradients, eager.gradients]}
     for kind, (ours, theirs) in compared.items():
         gap = norm(np.array([distance(ours[name], theirs[name]) for name in theirs]))
         size = norm(np.array([norm(array) for array in leaves(theirs)])) if gap else 1.0

@@ -7,11 +7,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from opspec_conformance import pages
+from opspec_conformance.reporting import pages
+from opspec_conformance.reporting.text import counted, plain
 from opspec_conformance.resnet import plots
 from opspec_conformance.resnet.network import Network
-from opspec_conformance.resnet.results import Comparison, Report
-from opspec_conformance.text import counted, plain
+from opspec_conformance.resnet.results import Comparison, ResNetReport
 
 _COLUMNS = ("backend", "mode", "against", "checks", "tensors", "of bound", "result")
 _STYLES = {"pass": "green", "fail": "bold red", "unsupported": "yellow"}
@@ -43,7 +43,7 @@ def _details(pair: Comparison) -> list[str]:
     return lines + pair.notes
 
 
-def _summary(report: Report) -> list[str]:
+def _summary(report: ResNetReport) -> list[str]:
     lines = []
     for training in report.trainings:
         if training.losses:
@@ -57,7 +57,7 @@ def _summary(report: Report) -> list[str]:
     return lines + report.notes
 
 
-def print_report(report: Report, console: Console) -> None:
+def print_report(report: ResNetReport, console: Console) -> None:
     console.print(report.settings.describe())
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for column in _COLUMNS:
@@ -76,7 +76,7 @@ def print_report(report: Report, console: Console) -> None:
     console.print(_VERDICTS[report.status], style=_STYLES[report.status])
 
 
-def html(report: Report) -> str:
+def html(report: ResNetReport) -> str:
     layers = Network(report.settings).layers
     sections = [
         {

@@ -1,8 +1,9 @@
-"""What a run found. `Report.to_json` is the stored form."""
+"""What a run found. `ResNetReport.to_json` is the stored form."""
 
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from opspec_conformance.engine.outcome import Status
 from opspec_conformance.resnet.settings import Settings
 
 FORMAT = 1
@@ -58,8 +59,8 @@ class Comparison:
         return f"{self.backend} {self.mode} against {self.against}"
 
     @property
-    def status(self) -> str:
-        return "fail" if self.faults else "pass" if self.tensors else "unsupported"
+    def status(self) -> Status:
+        return Status.FAIL if self.faults else Status.PASS if self.tensors else Status.UNSUPPORTED
 
     @property
     def worst_share(self) -> float | None:
@@ -94,7 +95,7 @@ class BaselineResult:
 
 
 @dataclass
-class Report:
+class ResNetReport:
     settings: Settings
     weights: str
     data: str
@@ -104,15 +105,15 @@ class Report:
     notes: list[str] = field(default_factory=list)
 
     @property
-    def status(self) -> str:
-        """ "unsupported" when, for some backend, nothing at all could be checked."""
+    def status(self) -> Status:
+        """Unsupported when, for some backend, nothing at all could be checked."""
         statuses = {(pair.backend, pair.status) for pair in self.comparisons}
-        if any(status == "fail" for _, status in statuses):
-            return "fail"
+        if any(status is Status.FAIL for _, status in statuses):
+            return Status.FAIL
         if any(result.verdict == "fault" for result in self.baseline):
-            return "fail"
-        checked = statuses and all((backend, "pass") in statuses for backend, _ in statuses)
-        return "pass" if checked else "unsupported"
+            return Status.FAIL
+        checked = statuses and all((backend, Status.PASS) in statuses for backend, _ in statuses)
+        return Status.PASS if checked else Status.UNSUPPORTED
 
     def to_json(self) -> dict[str, Any]:
         document: dict[str, Any] = {"kind": "resnet report", "format": FORMAT, **asdict(self)}

@@ -11,6 +11,8 @@ import numpy as np
 from opspec import Ops, Unsupported
 from opspec.errors import unknown_name
 from opspec.files import InputError
+from opspec_conformance.engine.execute import graph_modes
+from opspec_conformance.engine.outcome import Status
 from opspec_conformance.resnet import weights as weight_files
 from opspec_conformance.resnet.baseline import (
     Baseline,
@@ -21,9 +23,9 @@ from opspec_conformance.resnet.baseline import (
 )
 from opspec_conformance.resnet.data import read_dataset
 from opspec_conformance.resnet.network import Network
-from opspec_conformance.resnet.partial import Completed, graph_modes, trains_alone
+from opspec_conformance.resnet.partial import Completed, trains_alone
 from opspec_conformance.resnet.regression import Experiment, Regression
-from opspec_conformance.resnet.results import Comparison, Report, Training
+from opspec_conformance.resnet.results import Comparison, ResNetReport, Training
 from opspec_conformance.resnet.settings import FULL, Settings
 from opspec_conformance.resnet.training import first_state
 
@@ -50,12 +52,12 @@ def run(
     backends: dict[str, Ops],
     request: Request,
     show_progress: Callable[[str, int, int], None] = lambda stage, done, total: None,
-) -> Report:
+) -> ResNetReport:
     old = read_baseline(request.baseline) if request.baseline else None
     modes = _choose_modes(backends, request)
     experiment = prepare(request, old.settings if old else None)
     settings = experiment.settings
-    report = Report(settings, request.weights or "seeded", str(request.data or "seeded"))
+    report = ResNetReport(settings, request.weights or "seeded", str(request.data or "seeded"))
     if experiment.dataset and (skipped := experiment.dataset.skipped):
         listed = ", ".join(skipped[:5]) + ", ..." * (len(skipped) > 5)
         report.notes.append(f"skipped {len(skipped)} that are not a class's images: {listed}")
@@ -96,7 +98,7 @@ def run(
         if anchor is None or (anchor.float64 is None and regression.float64 is not None):
             anchor = regression
 
-    if request.save_baseline and report.status == "pass":
+    if request.save_baseline and report.status is Status.PASS:
         new.save(request.save_baseline)
         report.notes.append(f"saved the baseline {request.save_baseline}")
     elif request.save_baseline:

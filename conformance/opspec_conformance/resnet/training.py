@@ -6,14 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opspec import Ops
-from opspec.dtypes import Array
 from opspec.expected import gradient_name
-from opspec.trees import tree_map
+from opspec.runtime.trees import tree_map
+from opspec.spec.dtypes import Array
+from opspec_conformance.engine.execute import RanEagerly
+from opspec_conformance.engine.witness import GraphWitness
 from opspec_conformance.resnet.data import Batch
 from opspec_conformance.resnet.network import Network, Tensors, forward, split_name
-from opspec_conformance.resnet.partial import Completed, RanEagerly
+from opspec_conformance.resnet.partial import Completed
 from opspec_conformance.resnet.settings import Settings
-from opspec_conformance.witness import GraphWitness
 
 Arrays = dict[str, Array]
 # By (layer, tensor), in the order in which a step computes them.
@@ -32,13 +33,15 @@ class State(NamedTuple):
         return converted
 
 
-class Outcome(NamedTuple):
+class Stepped(NamedTuple):
+    """What one training step or eval pass left."""
+
     state: State
     gradients: Arrays
     results: Results
 
 
-class Trace(NamedTuple):
+class Watched(NamedTuple):
     """Every layer's output and, in training, the gradient at each parameter and tap."""
 
     outputs: Arrays
@@ -62,7 +65,7 @@ class Trainer:
         self.graph_proved = False
         self._compiled: dict[tuple[str, str], Callable[..., Any]] = {}
 
-    def step(self, state: State, batch: Batch, rate: float) -> Outcome:
+    def step(self, state: State, batch: Batch, rate: float) -> Stepped:
         ops, layers = self.ops, self.network.layers
         momentum, decay = self.settings.momentum, self.settings.weight_decay
 
@@ -90,9 +93,9 @@ class Trainer:
             results[layer, gradient_name(tensor)] = gradients[name]
         results |= {split_name(name): state.parameters[name] for name in self.network.parameters}
         results |= {split_name(f"{name}_velocity"): value for name, value in state.velocity.items()}
-        return Outcome(state, gradients, results)
+        return Stepped(state, gradients, results)
 
-    def evaluate(self, state: State, batch: Batch) -> Outcome:
+    def evaluate(self, state: State, batch: Batch) -> Stepped:
         ops, layers = self.ops, self.network.layers
 
         def predict(images: Any, labels: Any, weights: Tensors) -> tuple[Any, Any]:
@@ -101,9 +104,9 @@ class Trainer:
             return outputs["fc"], outputs["loss"]
 
         logits, loss = self._call(predict, batch, state.parameters | state.statistics)
-        return Outcome(state, {}, {("fc", "y"): logits, ("loss", "y"): loss})
+        return Stepped(state, {}, {("fc", "y"): logits, ("loss", "y"): loss})
 
-    def watch(self, state: State, batch: Batch, training: bool) -> Trace:
+    def watch(self, state: State, batch: Batch, training: bool) -> Watched:
         """The same pass as one whole graph that also returns its intermediates."""
         ops, layers = self.ops, self.network.layers
         shapes = self.network.tap_shapes(batch.images.shape) if training else {}
@@ -127,7 +130,7 @@ class Trainer:
 
         taps = [np.broadcast_to(batch.images.dtype.type(0), shape) for shape in shapes.values()]
         function = watch_training if training else watch_eval
-        return Trace(*self._call(function, batch, list(state[:2]), *taps))
+        return Watched(*self._call(function, batch, list(state[:2]), *taps))
 
     def place(self, arrays: Any) -> Any:
         # Copies, as a backend may share memory with an array and then write to it.
@@ -147,7 +150,7 @@ class Trainer:
             result = compiled(*self.place(arguments))
             self.graph_proved = not witness.fell_back
             if witness.fell_back:
-                raise RanEagerly(f"the {self.mode} function ran eagerly, not as a graph")
+                raise RanEagerly
             self._compiled[key] = compiled
         return tree_map(self.ops.to_numpy, result)
 

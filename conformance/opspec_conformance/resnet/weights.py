@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from opspec.dtypes import FLOATS, Array, round_to
 from opspec.files import InputError
+from opspec.spec.dtypes import FLOATS, Array, round_to
+from opspec_conformance.formats.tensorfile import read_tensors
 from opspec_conformance.resnet.network import Network
 from opspec_conformance.resnet.settings import DEPTHS, Settings
-from opspec_conformance.tensorfile import read_tensors
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _CHECKPOINT_ENDINGS = (".safetensors", ".pt", ".pth", ".bin", ".pdparams", ".ckpt", ".npz")

@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 
 from opspec import Unsupported
-from opspec.dtypes import Array, numpy_dtype
+from opspec.spec.dtypes import Array, numpy_dtype
 from opspec_native.backend import NativeBackend
-from opspec_native.calls import DTYPES, MAX_INPUTS, MAX_OUTPUTS, Call, output_specs
+from opspec_native.calls import DTYPES, MAX_INPUTS, MAX_OUTPUTS, Launch, output_specs
 
 _DEFAULT_LIBRARY = Path(__file__).parents[3] / "build" / "cuda" / "emulated.so"
 _CUDA, _INVALID = 1, 1  # of OpspecDevice and OpspecStatus
@@ -85,7 +85,7 @@ class Forward(NativeBackend):
         tensor.rank, tensor.shape[: array.ndim] = array.ndim, array.shape
         return copy
 
-    def run(self, call: Call, inputs: Sequence[Any], overwrite: bool = False) -> list[Any]:
+    def run(self, call: Launch, inputs: Sequence[Any], overwrite: bool = False) -> list[Any]:
         ints, floats = call.ints, call.floats
         packed = _Call(
             call.kernel.encode(),

@@ -1,13 +1,14 @@
-"""One `Family` for each op. A module here lists its own in `DECLARED`; nothing else lists them."""
+"""One `Family` for each op: those in a module's `DECLARED`, and `opspec.cases` entry points."""
 
 import importlib
 import pkgutil
 
+from opspec.spec.registry import Registry
 from opspec_conformance.cases.family import Family
 
-_declared = (
-    family
+_own = {
+    family.op: family
     for module in pkgutil.iter_modules(__path__)
     for family in getattr(importlib.import_module(f"{__name__}.{module.name}"), "DECLARED", ())
-)
-FAMILIES: dict[str, Family] = {f.op: f for f in sorted(_declared, key=lambda family: family.op)}
+}
+FAMILIES: Registry[Family] = Registry("opspec.cases", Family, "op", _own)

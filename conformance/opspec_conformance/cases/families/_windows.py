@@ -2,11 +2,11 @@
 
 from typing import Any, ClassVar
 
-from opspec.layout import image_shape
-from opspec.op import Attrs
-from opspec.windows import Padding, window_axes
+from opspec.spec.call import Call
+from opspec.spec.layout import image_shape
+from opspec.spec.op import Attrs
+from opspec.spec.windows import Padding, window_axes
 from opspec_conformance.cases.family import LAYOUTS, Family, Settings, Shapes
-from opspec_conformance.problem import Problem
 
 PADDINGS = (0, (1, 0), 1, "same", ((0, 1), (1, 0)), "full", "valid", ((2, 0), (0, 1)), (2, 1))
 STRIDES = ((2, 1), (2, 3), (1, 2), 2)
@@ -23,27 +23,27 @@ def fitting_image(s: Settings, channels: int) -> tuple[int, ...]:
     return image_shape(s["n"], channels, size, s["layout"])
 
 
-def padding_moved_to_the_start(problem: Problem, actual: dict[str, Any]) -> Problem:
-    rows, columns = (pair[::-1] for pair in problem.attrs["padding"])
-    return problem.with_attrs(padding=Padding((rows, columns)))
+def padding_moved_to_the_start(call: Call, actual: dict[str, Any]) -> Call:
+    rows, columns = (pair[::-1] for pair in call.attrs["padding"])
+    return call.with_attrs(padding=Padding((rows, columns)))
 
 
-def padding_shifted(problem: Problem, actual: dict[str, Any]) -> Problem | None:
+def padding_shifted(call: Call, actual: dict[str, Any]) -> Call | None:
     rows, columns = (
         (before - 1, after + 1) if before else (before, after)
-        for before, after in problem.attrs["padding"]
+        for before, after in call.attrs["padding"]
     )
-    return problem.with_attrs(padding=Padding((rows, columns)))
+    return call.with_attrs(padding=Padding((rows, columns)))
 
 
-def keeps_last_window(problem: Problem, actual: dict[str, Any]) -> bool:
-    if not problem.attrs["ceil_mode"]:
+def keeps_last_window(call: Call, actual: dict[str, Any]) -> bool:
+    if not call.attrs["ceil_mode"]:
         return False
-    axes = window_axes(problem.named["x"].shape, **problem.attrs)
+    axes = window_axes(call.named["x"].shape, **call.attrs)
     size = [-(-(a.before + a.size + a.after - a.span) // a.stride) + 1 for a in axes]
-    right = problem.results["y"].shape
-    channels = right[1 if problem.attrs["layout"] == "NCHW" else 3]
-    kept = image_shape(right[0], channels, size, problem.attrs["layout"])
+    right = call.results["y"].shape
+    channels = right[1 if call.attrs["layout"] == "NCHW" else 3]
+    kept = image_shape(right[0], channels, size, call.attrs["layout"])
     return bool(actual["y"].shape == kept != right)
 
 

@@ -3,16 +3,16 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from opspec.dtypes import Array, widen
-from opspec.layout import channels_first, into_layout
 from opspec.ops.avg_pool2d import divisors
-from opspec.windows import window_axes
+from opspec.spec.call import Call
+from opspec.spec.dtypes import Array, widen
+from opspec.spec.layout import channels_first, into_layout
+from opspec.spec.windows import window_axes
 from opspec_conformance.cases.families import _windows
-from opspec_conformance.problem import Problem
 
 
-def _divided_by_the_kernel(problem: Problem, actual: dict[str, Any]) -> dict[str, Array]:
-    x, attrs, layout = widen(problem.named["x"]), problem.attrs, problem.attrs["layout"]
+def _divided_by_the_kernel(call: Call, actual: dict[str, Any]) -> dict[str, Array]:
+    x, attrs, layout = widen(call.named["x"]), call.attrs, call.attrs["layout"]
     counts = divisors(window_axes(x.shape, **attrs), attrs["count_include_pad"], np.arange)
 
     def rescaled(array: Array) -> Array:
@@ -21,8 +21,8 @@ def _divided_by_the_kernel(problem: Problem, actual: dict[str, Any]) -> dict[str
         )
 
     if "y" in actual:
-        return {"y": rescaled(problem.op.forward(x, **attrs))}
-    return {"grad_x": problem.op.backward(rescaled(widen(problem.grad)), x, **attrs)[0]}
+        return {"y": rescaled(call.op.forward(x, **attrs))}
+    return {"grad_x": call.op.backward(rescaled(widen(call.grad)), x, **attrs)[0]}
 
 
 class AvgPool2d(_windows.Pool):

@@ -4,12 +4,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from opspec.dtypes import Array, widen
-from opspec.layout import image_shape
-from opspec.op import Attrs
 from opspec.ops.softmax import shifted
+from opspec.spec.call import Call
+from opspec.spec.dtypes import Array, widen
+from opspec.spec.layout import image_shape
+from opspec.spec.op import Attrs
 from opspec_conformance.cases.family import LAYOUTS, Family, Settings, Shapes
-from opspec_conformance.problem import Problem
 
 
 class Linear(Family):
@@ -32,19 +32,19 @@ class Linear(Family):
         return shapes | ({"bias": (s["out"],)} if s["bias"] else {}), {}
 
 
-def _clipped(problem: Problem, actual: dict[str, Any]) -> Any:
-    x, axis = widen(problem.inputs[0]), problem.attrs.get("axis", 1)
-    if problem.op.name == "softmax":
-        return {"y": problem.op.forward(np.maximum(shifted(x, axis), -64), axis=axis)}
-    return {"y": problem.op.forward(np.maximum(shifted(x, 1), -64), problem.inputs[1])}
+def _clipped(call: Call, actual: dict[str, Any]) -> Any:
+    x, axis = widen(call.inputs[0]), call.attrs.get("axis", 1)
+    if call.op.name == "softmax":
+        return {"y": call.op.forward(np.maximum(shifted(x, axis), -64), axis=axis)}
+    return {"y": call.op.forward(np.maximum(shifted(x, 1), -64), call.inputs[1])}
 
 
-def _unshifted(problem: Problem, actual: dict[str, Any]) -> bool:
-    x = widen(problem.inputs[0])
-    offset = np.abs(x.max(problem.attrs.get("axis", 1))).max()
-    right = problem.op.forward(x, *problem.inputs[1:], **problem.attrs)
+def _unshifted(call: Call, actual: dict[str, Any]) -> bool:
+    x = widen(call.inputs[0])
+    offset = np.abs(x.max(call.attrs.get("axis", 1))).max()
+    right = call.op.forward(x, *call.inputs[1:], **call.attrs)
     error = np.abs(widen(actual["y"]) - right)
-    cancelled = 8 < error.max() / problem.unit_roundoff <= 4 * offset
+    cancelled = 8 < error.max() / call.unit_roundoff <= 4 * offset
     return bool(
         np.isfinite(x).all() and offset > 10 and (cancelled or not np.isfinite(error).all())
     )

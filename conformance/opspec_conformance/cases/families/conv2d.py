@@ -1,20 +1,20 @@
 from typing import Any, ClassVar
 
-from opspec.op import Attrs
+from opspec.spec.call import Call
+from opspec.spec.op import Attrs
 from opspec_conformance.cases.families import _windows
 from opspec_conformance.cases.family import LAYOUTS, Family, Settings, Shapes
-from opspec_conformance.problem import Problem
 
 _3X3 = {"kh": 3, "kw": 3}
 _1X1 = {"kh": 1, "kw": 1}
 
 
-def _flipped(problem: Problem, actual: dict[str, Any]) -> Problem:
-    return problem.with_tensors(weight=problem.named["weight"][:, :, ::-1, ::-1])
+def _flipped(call: Call, actual: dict[str, Any]) -> Call:
+    return call.with_tensors(weight=call.named["weight"][:, :, ::-1, ::-1])
 
 
-def _same_without_dilation(problem: Problem, actual: dict[str, Any]) -> Problem | None:
-    return problem.with_attrs(dilation=1) if problem.attrs["padding"].name == "same" else None
+def _same_without_dilation(call: Call, actual: dict[str, Any]) -> Call | None:
+    return call.with_attrs(dilation=1) if call.attrs["padding"].name == "same" else None
 
 
 class Conv2d(Family):

@@ -5,10 +5,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from opspec.dtypes import widen
-from opspec.op import Attrs
+from opspec.spec.call import Call
+from opspec.spec.dtypes import widen
+from opspec.spec.op import Attrs
 from opspec_conformance.cases.family import Family, Settings, Shapes
-from opspec_conformance.problem import Problem
 
 
 class Elementwise(Family):
@@ -28,12 +28,12 @@ class Elementwise(Family):
         return {"x": self.shape(s)}, {name: s[name] for name in self.options if name != "rank"}
 
 
-def _wrong_only_on_kinks(problem: Problem, actual: dict[str, Any]) -> Any:
-    x, got = widen(problem.named["x"]), actual.get("grad_x")
+def _wrong_only_on_kinks(call: Call, actual: dict[str, Any]) -> Any:
+    x, got = widen(call.named["x"]), actual.get("grad_x")
     if got is None or got.shape != x.shape:
         return None
-    right = problem.op.backward(widen(problem.grad), x, **problem.attrs)[0]
-    on_kink = np.abs(x) == 3 if problem.op.name == "hswish" else x == 0
+    right = call.op.backward(widen(call.grad), x, **call.attrs)[0]
+    on_kink = np.abs(x) == 3 if call.op.name == "hswish" else x == 0
     return {"grad_x": np.where(on_kink, widen(got), right)}
 
 
@@ -56,13 +56,11 @@ class LeakyRelu(Elementwise):
     variants: ClassVar = {"plain": {}, "rank4": {"rank": 4, "slope": 0.3}}
 
 
-def _without_expm1(problem: Problem, actual: dict[str, Any]) -> bool:
-    x = widen(problem.named["x"])
-    right = problem.op.forward(x, **problem.attrs)
+def _without_expm1(call: Call, actual: dict[str, Any]) -> bool:
+    x = widen(call.named["x"])
+    right = call.op.forward(x, **call.attrs)
     near_zero = np.abs(x) < 0.5
-    close = np.abs(widen(actual["y"]) - right) <= 8 * problem.unit_roundoff * np.maximum(
-        1, abs(right)
-    )
+    close = np.abs(widen(actual["y"]) - right) <= 8 * call.unit_roundoff * np.maximum(1, abs(right))
     return bool(close.all() and (widen(actual["y"]) != right)[near_zero].any())
 
 

@@ -3,34 +3,34 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from opspec import windows
-from opspec.dtypes import FORMATS, Array, widen
-from opspec.layout import channels_first, into_layout
+from opspec.spec import windows
+from opspec.spec.call import Call
+from opspec.spec.dtypes import FORMATS, Array, widen
+from opspec.spec.layout import channels_first, into_layout
 from opspec_conformance.cases.families import _windows
 from opspec_conformance.cases.family import Convention
-from opspec_conformance.problem import Problem
 
 
-def _taps(problem: Problem, fill: float) -> tuple[Array, Any]:
-    x = widen(problem.named["x"])
-    axes = windows.window_axes(x.shape, **problem.attrs)
-    return windows.gather(channels_first(x, problem.attrs["layout"]), axes, fill), axes
+def _taps(call: Call, fill: float) -> tuple[Array, Any]:
+    x = widen(call.named["x"])
+    axes = windows.window_axes(x.shape, **call.attrs)
+    return windows.gather(channels_first(x, call.attrs["layout"]), axes, fill), axes
 
 
 def _starting_from(start: float, padding: float = -np.inf) -> Convention:
-    def convention(problem: Problem, actual: dict[str, Any]) -> dict[str, Array]:
-        best = _taps(problem, padding)[0].max((4, 5), initial=start)
-        return {"y": into_layout(best, problem.attrs["layout"])}
+    def convention(call: Call, actual: dict[str, Any]) -> dict[str, Array]:
+        best = _taps(call, padding)[0].max((4, 5), initial=start)
+        return {"y": into_layout(best, call.attrs["layout"])}
 
     return convention
 
 
 def _ties(share: Callable[[Array], Array]) -> Convention:
-    def convention(problem: Problem, actual: dict[str, Any]) -> dict[str, Array]:
-        (taps, axes), layout = _taps(problem, np.nan), problem.attrs["layout"]
+    def convention(call: Call, actual: dict[str, Any]) -> dict[str, Array]:
+        (taps, axes), layout = _taps(call, np.nan), call.attrs["layout"]
         wins = taps == np.fmax.reduce(taps, (4, 5), keepdims=True)
         weights = share(wins.reshape(*wins.shape[:4], -1)).reshape(wins.shape)
-        grad = channels_first(widen(problem.grad), layout)[..., None, None]
+        grad = channels_first(widen(call.grad), layout)[..., None, None]
         return {"grad_x": into_layout(windows.scatter(weights * grad, axes), layout)}
 
     return convention

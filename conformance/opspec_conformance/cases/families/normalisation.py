@@ -5,11 +5,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from opspec.dtypes import Array, summing_dtype, widen
-from opspec.layout import image_shape, other_axes
-from opspec.op import Attrs
+from opspec.spec.call import Call
+from opspec.spec.dtypes import Array, summing_dtype, widen
+from opspec.spec.layout import image_shape, other_axes
+from opspec.spec.op import Attrs
 from opspec_conformance.cases.family import LAYOUTS, Convention, Family, Settings, Shapes
-from opspec_conformance.problem import Problem
 
 _PER_CHANNEL = {
     "all": ("weight", "bias", "running_mean", "running_var"),
@@ -22,61 +22,59 @@ _PER_CHANNEL = {
 _EVAL = {"training": False}
 
 
-def _batch(problem: Problem) -> tuple[Array, Array, int]:
-    x = widen(problem.named["x"])
-    axes = other_axes(x.ndim, problem.attrs["layout"])
+def _batch(call: Call) -> tuple[Array, Array, int]:
+    x = widen(call.named["x"])
+    axes = other_axes(x.ndim, call.attrs["layout"])
     return x.mean(axes), x.var(axes), int(np.prod([x.shape[axis] for axis in axes]))
 
 
 def _stored_variance(unbiased: bool) -> Convention:
-    def convention(problem: Problem, actual: dict[str, Any]) -> dict[str, Array]:
-        (_, variance, count), momentum = _batch(problem), problem.attrs["momentum"]
+    def convention(call: Call, actual: dict[str, Any]) -> dict[str, Array]:
+        (_, variance, count), momentum = _batch(call), call.attrs["momentum"]
         batch = variance * (count / (count - 1) if unbiased else 1)
-        return {
-            "running_var": (1 - momentum) * widen(problem.named["running_var"]) + momentum * batch
-        }
+        return {"running_var": (1 - momentum) * widen(call.named["running_var"]) + momentum * batch}
 
     return convention
 
 
-def _with_variance(problem: Problem, variance: Array) -> Problem:
-    """The eval-mode problem that normalises by the batch's mean and this variance."""
-    wide = summing_dtype(problem.dtype)
-    mean = _batch(problem)[0] if problem.attrs["training"] else problem.named["running_mean"]
-    frozen = problem.with_tensors(running_mean=mean.astype(wide), running_var=variance.astype(wide))
+def _with_variance(call: Call, variance: Array) -> Call:
+    """The eval-mode call that normalises by the batch's mean and this variance."""
+    wide = summing_dtype(call.dtype)
+    mean = _batch(call)[0] if call.attrs["training"] else call.named["running_mean"]
+    frozen = call.with_tensors(running_mean=mean.astype(wide), running_var=variance.astype(wide))
     return frozen.with_attrs(training=False)
 
 
-def _unbiased_normalisation(problem: Problem, actual: dict[str, Any]) -> Problem | None:
-    _, variance, count = _batch(problem)
-    training = problem.attrs["training"]
-    return _with_variance(problem, variance * count / (count - 1)) if training else None
+def _unbiased_normalisation(call: Call, actual: dict[str, Any]) -> Call | None:
+    _, variance, count = _batch(call)
+    training = call.attrs["training"]
+    return _with_variance(call, variance * count / (count - 1)) if training else None
 
 
-def _eps_outside_root(problem: Problem, actual: dict[str, Any]) -> Problem:
-    eps, training = problem.attrs["eps"], problem.attrs["training"]
-    variance = _batch(problem)[1] if training else widen(problem.named["running_var"])
-    return _with_variance(problem, (np.sqrt(variance) + eps) ** 2 - eps)
+def _eps_outside_root(call: Call, actual: dict[str, Any]) -> Call:
+    eps, training = call.attrs["eps"], call.attrs["training"]
+    variance = _batch(call)[1] if training else widen(call.named["running_var"])
+    return _with_variance(call, (np.sqrt(variance) + eps) ** 2 - eps)
 
 
-def _detached(problem: Problem, actual: dict[str, Any]) -> Problem | None:
-    gradients_only = problem.attrs["training"] and "grad_x" in actual
-    return _with_variance(problem, _batch(problem)[1]) if gradients_only else None
+def _detached(call: Call, actual: dict[str, Any]) -> Call | None:
+    gradients_only = call.attrs["training"] and "grad_x" in actual
+    return _with_variance(call, _batch(call)[1]) if gradients_only else None
 
 
-def _one_pass(problem: Problem, actual: dict[str, Any]) -> bool:
-    mean, variance, _ = _batch(problem)
-    condition = np.max(mean**2 / (variance + problem.attrs["eps"]))
-    if not problem.attrs["training"] or not condition > 1e3:
+def _one_pass(call: Call, actual: dict[str, Any]) -> bool:
+    mean, variance, _ = _batch(call)
+    condition = np.max(mean**2 / (variance + call.attrs["eps"]))
+    if not call.attrs["training"] or not condition > 1e3:
         return False
-    right = problem.op.forward(*map(widen, problem.inputs), **problem.attrs)[0]
+    right = call.op.forward(*map(widen, call.inputs), **call.attrs)[0]
     error = np.abs(widen(actual["y"]) - right).max() / np.abs(right).max()
-    lost = 16 * problem.unit_roundoff * condition
+    lost = 16 * call.unit_roundoff * condition
     return bool(lost > 1 or error <= lost)
 
 
 def _with_eps(eps: float) -> Convention:
-    return lambda problem, actual: problem.with_attrs(eps=eps)
+    return lambda call, actual: call.with_attrs(eps=eps)
 
 
 class Normalisation(Family):
@@ -153,18 +151,18 @@ class BatchNorm(Normalisation):
     options: ClassVar = Normalisation.options | {"unbiased": (True, False)}
 
 
-def _raw_weight_gradient(problem: Problem, actual: dict[str, Any]) -> Problem:
-    return problem.with_tensors(weight=np.abs(problem.named["weight"]))
+def _raw_weight_gradient(call: Call, actual: dict[str, Any]) -> Call:
+    return call.with_tensors(weight=np.abs(call.named["weight"]))
 
 
-def _signed_scale(problem: Problem, actual: dict[str, Any]) -> dict[str, Array]:
+def _signed_scale(call: Call, actual: dict[str, Any]) -> dict[str, Array]:
     """`normalised * weight` equals `-normalised * abs(weight)` where the weight is negative."""
-    x, weight = widen(problem.named["x"]), widen(problem.named["weight"])
-    shape = [1 if a in other_axes(x.ndim, problem.attrs["layout"]) else -1 for a in range(x.ndim)]
-    sign, arrays = np.where(weight < 0, -1.0, 1.0), list(map(widen, problem.inputs))
-    arrays[0], arrays[1] = x * sign.reshape(shape), np.abs(weight) - problem.attrs["eps"]
+    x, weight = widen(call.named["x"]), widen(call.named["weight"])
+    shape = [1 if a in other_axes(x.ndim, call.attrs["layout"]) else -1 for a in range(x.ndim)]
+    sign, arrays = np.where(weight < 0, -1.0, 1.0), list(map(widen, call.inputs))
+    arrays[0], arrays[1] = x * sign.reshape(shape), np.abs(weight) - call.attrs["eps"]
     arrays[3] = None if arrays[3] is None else arrays[3] * sign
-    return {"y": problem.op.forward(*arrays, **problem.attrs)[0]}
+    return {"y": call.op.forward(*arrays, **call.attrs)[0]}
 
 
 _ELU = {"activation": "elu", "activation_param": 1.0}

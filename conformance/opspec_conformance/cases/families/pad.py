@@ -2,10 +2,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from opspec.dtypes import widen
-from opspec.op import Attrs
+from opspec.spec.call import Call
+from opspec.spec.dtypes import widen
+from opspec.spec.op import Attrs
 from opspec_conformance.cases.family import Convention, Family, Settings, Shapes
-from opspec_conformance.problem import Problem
 
 _CORNERS: dict[str, Settings] = {
     "limit": {"widths": "limit"},
@@ -18,11 +18,11 @@ _MODES = ("constant", "reflect", "edge", "wrap")
 
 
 def _as_mode(mode: str) -> Convention:
-    return lambda problem, actual: problem.with_attrs(mode=mode)
+    return lambda call, actual: call.with_attrs(mode=mode)
 
 
-def _symmetric(problem: Problem, actual: dict[str, Any]) -> dict[str, Any]:
-    return {"y": np.pad(widen(problem.named["x"]), problem.attrs["widths"], "symmetric")}
+def _symmetric(call: Call, actual: dict[str, Any]) -> dict[str, Any]:
+    return {"y": np.pad(widen(call.named["x"]), call.attrs["widths"], "symmetric")}
 
 
 class Pad(Family):

@@ -1,0 +1,1 @@
+"""One way to run a call (`execute`), one to assess it (`assess`), and one `Outcome`."""

@@ -1,0 +1,132 @@
+"""Judge a call's results, name the cause of a fault, and set the status."""
+
+import hashlib
+import re
+import textwrap
+import traceback
+from collections.abc import Sequence
+from dataclasses import replace
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from opspec import Backend, Unsupported
+from opspec.expected import Expected, is_gradient
+from opspec.spec.call import Call
+from opspec.spec.dtypes import Array, name_of
+from opspec_conformance.engine.causes import name_cause
+from opspec_conformance.engine.execute import Misbehaviour, execute
+from opspec_conformance.engine.judge import Results, expected_for, judge
+from opspec_conformance.engine.outcome import Outcome, Status
+
+_MESSAGE_LIMIT = 1500
+_MAP_SIZE = (32, 96)
+# Sizes and values, which differ between like errors. The 2 of conv2d stays.
+_NUMBERS = re.compile(r"[\d\s,()\[\].-]*\d(?!d)[\d\s,()\[\].-]*")
+
+
+class Assessor:
+    """Assesses any number of results of one call. The reference runs once for each accuracy.
+
+    `passes` are other backends' outcomes on the call: the same bits get the same verdict again.
+    """
+
+    def __init__(self, call: Call, passes: Sequence[Outcome] | None = None) -> None:
+        self.call, self._passes = call, passes
+        self._expected: dict[tuple[bool, tuple[str, ...]], dict[str, Expected]] = {}
+
+    def expected(self, results: Results, accuracy: Sequence[str]) -> dict[str, Expected]:
+        key = any(map(is_gradient, results)), tuple(accuracy)
+        if key not in self._expected:
+            self._expected[key] = expected_for(self.call, results, accuracy)
+        return self._expected[key]
+
+    def attempt(
+        self, backend: Backend, diagnose: bool = True, results: dict[str, Any] | None = None
+    ) -> Outcome:
+        """Run the call in this process, and assess it. `results` is filled with its tensors."""
+        results = {} if results is None else results
+        try:
+            execute(backend, self.call, results)
+        except Unsupported as refusal:
+            if not results:
+                return Outcome(Status.UNSUPPORTED, str(refusal)[:300])
+        except Misbehaviour as fault:
+            text, backward = str(fault), bool(results)
+            return Outcome(Status.FAIL, text, fault.subject, text, stopped_in_backward=backward)
+        except (Exception, SystemExit) as error:
+            forward = self.assess(results, backend.accuracy, diagnose) if results else None
+            # A wrong forward result is the cause of whatever the backward pass then raises.
+            return forward if forward and forward.is_bad else _raised(error, bool(results))
+        if self._passes is None:
+            return self.assess(results, backend.accuracy, diagnose)
+        digest = _digest(results, backend.accuracy)
+        if earlier := next((one for one in self._passes if one.digest == digest), None):
+            return earlier
+        outcome = self.assess(results, backend.accuracy, diagnose)
+        return outcome if outcome.is_bad else replace(outcome, digest=digest)
+
+    def assess(
+        self, results: Results, accuracy: Sequence[str] = (), diagnose: bool = True
+    ) -> Outcome:
+        """`diagnose` asks for the cause of a fault, which costs several runs of the reference."""
+        expected = self.expected(results, accuracy)
+        findings = judge(expected, results)
+        faults = [finding for finding in findings if not finding.ok]
+        if not faults:
+            informative = any(finding.informative for finding in findings)
+            return Outcome(Status.PASS if informative else Status.VACUOUS, findings=findings)
+        first = faults[0]
+        return Outcome(
+            Status.FAIL,
+            "\n".join(fault.describe() for fault in faults),
+            f"wrong {first.tensor}" + ("" if first.has_values else f" ({first.kind})"),
+            name_cause(self.call, results, expected, faults, accuracy) if diagnose else None,
+            findings,
+            error_map=_error_map(first.tensor, expected[first.tensor], results[first.tensor])
+            if first.has_values
+            else None,
+        )
+
+
+def _digest(results: Results, accuracy: Sequence[str]) -> bytes:
+    """Of everything besides the call that a verdict depends on."""
+    hashed = hashlib.blake2b(repr(tuple(accuracy)).encode(), digest_size=16)
+    for name, array in results.items():
+        form = None if array is None else (name_of(array.dtype), array.dtype.str, array.shape)
+        hashed.update(repr((name, form)).encode())
+        hashed.update(b"" if array is None else array.tobytes())
+    return hashed.digest()
+
+
+def _raised(error: BaseException, in_backward: bool) -> Outcome:
+    text = f"{type(error).__name__}: {str(error).strip()}"
+    where = f"{'backward' if in_backward else 'forward'} pass"
+    # The suite's own lines, as when it calls a method with the wrong signature, help nobody.
+    if frames := [item for item in traceback.walk_tb(error.__traceback__) if not _is_ours(item[0])]:
+        where += f", {frames[-1][0].f_code.co_filename}:{frames[-1][1]}"
+    if len(text) > _MESSAGE_LIMIT:
+        text = f"{text[: _MESSAGE_LIMIT // 2]} [...] {text[-_MESSAGE_LIMIT // 2 :]}"
+    symptom = textwrap.shorten(_NUMBERS.sub(" N ", text.splitlines()[0]), 100, placeholder="...")
+    message = f"{text}\nraised in the {where}"
+    return Outcome(Status.ERROR, message, symptom, stopped_in_backward=in_backward)
+
+
+def _is_ours(frame: FrameType) -> bool:
+    package = str(frame.f_globals.get("__name__")).partition(".")[0]
+    return package in ("opspec", "opspec_conformance")
+
+
+def _error_map(name: str, expected: Expected, actual: Array | None) -> dict[str, Any]:
+    """Where the errors lie, with the last axis across and the others down.
+
+    Each cell is the worst of its block: 0 within the bound, then 1 to 3 as it gets worse.
+    """
+    shares = np.atleast_2d(expected.share_of_bound(np.asarray(actual)))
+    levels = np.digitize(shares.reshape(-1, shares.shape[-1]), [1, 10, 1000], right=True)
+    for axis, limit in enumerate(_MAP_SIZE):
+        step = -(-levels.shape[axis] // limit)
+        levels = np.maximum.reduceat(levels, np.arange(0, levels.shape[axis], step), axis)
+    rows = ["".join(map(str, row)) for row in levels]
+    return {"tensor": name, "shape": list(expected.value.shape), "rows": rows}

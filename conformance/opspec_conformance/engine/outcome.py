@@ -1,0 +1,128 @@
+"""What came of one call. Every report is drawn from these."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import IntEnum, StrEnum
+from typing import Any
+
+from opspec.expected import is_gradient
+
+
+class Status(StrEnum):
+    PASS = "pass"
+    FAIL = "fail"  # a wrong result, or a broken contract
+    ERROR = "error"  # an exception
+    CRASH = "crash"
+    TIMEOUT = "timeout"
+    KNOWN = "known"  # one of the four above, which a known-failures file excuses
+    UNSUPPORTED = "unsupported"
+    VACUOUS = "vacuous"  # within a bound that nearly any answer would meet
+
+
+BAD = (Status.FAIL, Status.ERROR, Status.CRASH, Status.TIMEOUT)
+
+
+class Verdict(IntEnum):
+    """A command's answer, and its exit code."""
+
+    CONFORMS = 0
+    FAULT = 1
+    UNDECIDED = 2
+
+    @staticmethod
+    def of(statuses: Iterable[Status]) -> "Verdict":
+        seen = set(statuses)
+        if seen.intersection(BAD):
+            return Verdict.FAULT
+        return Verdict.CONFORMS if seen & {Status.PASS, Status.KNOWN} else Verdict.UNDECIDED
+
+
+class Kind(StrEnum):
+    """How a tensor is wrong."""
+
+    VALUE = "value"
+    NAN = "nan"
+    SHAPE = "shape"
+    DTYPE = "dtype"
+    MISSING = "missing"
+    EXTRA = "extra"
+
+
+@dataclass(frozen=True)
+class Finding:
+    """How one output or gradient compares, told by its worst element."""
+
+    tensor: str
+    share: float  # of the bound; above 1 is a fault
+    kind: Kind = Kind.VALUE
+    note: str = ""
+    position: tuple[int, ...] = ()
+    expected: float = 0.0
+    actual: float = 0.0
+    bound: float = 0.0
+    wrong: int = 0
+    size: int = 0
+    informative: bool = True
+
+    @property
+    def ok(self) -> bool:
+        return self.share <= 1
+
+    @property
+    def has_values(self) -> bool:
+        return self.kind in (Kind.VALUE, Kind.NAN)
+
+    @property
+    def status(self) -> Status:
+        if not self.ok:
+            return Status.FAIL
+        return Status.PASS if self.informative else Status.VACUOUS
+
+    def describe(self) -> str:
+        if not self.has_values:
+            return f"{self.tensor}: {self.note}"
+        place = f"{self.tensor}{list(self.position)}" if self.position else self.tensor
+        digits = 9 if abs(self.actual - self.expected) > 1e-8 * abs(self.expected) else 17
+        bound = f"bound {self.bound:.2g}" if self.bound else "must be exact"
+        text = (
+            f"{place}: expected {self.expected:.{digits}g}, got {self.actual:.{digits}g}, {bound}"
+        )
+        return text if self.ok else f"{text} ({self.wrong} of {self.size} wrong)"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Status
+    message: str = ""
+    symptom: str = ""  # what went wrong, without the particulars: equal for like failures
+    cause: str | None = None
+    findings: tuple[Finding, ...] = ()  # one for each tensor that was judged
+    stopped_in_backward: bool = False  # whether the backward pass raised or broke the contract
+    error_map: dict[str, Any] | None = None
+    digest: bytes = b""  # of a pass's results, where another backend may give the same
+
+    @property
+    def is_bad(self) -> bool:
+        return self.status in BAD
+
+    @property
+    def faults(self) -> tuple[Finding, ...]:
+        return tuple(finding for finding in self.findings if not finding.ok)
+
+    @property
+    def share(self) -> float:
+        """The largest share of a bound that was used."""
+        return max((finding.share for finding in self.findings), default=0.0)
+
+    @property
+    def gradients(self) -> bool:
+        """Whether they were judged too."""
+        return any(is_gradient(finding.tensor) for finding in self.findings)
+
+    @property
+    def fails_backward(self) -> bool:
+        return self.stopped_in_backward or any(is_gradient(f.tensor) for f in self.faults)
+
+    @property
+    def fails_only_backward(self) -> bool:
+        return self.fails_backward and all(is_gradient(f.tensor) for f in self.faults)

@@ -1,0 +1,1 @@
+"""The files that several commands read and write. docs/formats.md describes them."""

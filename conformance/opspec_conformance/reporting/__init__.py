@@ -1,0 +1,1 @@
+"""What the reports and the generated pages share."""

@@ -1,0 +1,23 @@
+"""Self-contained HTML pages. Every value is escaped."""
+
+from typing import Any
+
+import jinja2
+
+from opspec_conformance.reporting.text import plain
+
+
+def _finalize(value: Any) -> Any:
+    return plain(value) if type(value) is str else value
+
+
+def render(template: str, **context: Any) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("opspec_conformance.reporting"),
+        autoescape=True,
+        finalize=_finalize,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.get_template(template).render(**context)

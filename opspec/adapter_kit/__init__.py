@@ -1,0 +1,1 @@
+"""What only the framework adapters share. Nothing here needs a framework."""

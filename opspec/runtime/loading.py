@@ -1,0 +1,117 @@
+"""Find a backend by its registered name, its module or its file."""
+
+import hashlib
+import importlib
+import importlib.util
+import os
+import sys
+from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from opspec.errors import BackendError, one_line, unknown_name
+from opspec.runtime.backend import Backend
+from opspec.runtime.frontend import Ops
+from opspec.spec.dtypes import FLOATS
+from opspec.spec.rounding import ACCURACIES
+
+_DEVICES = ("cpu", "cuda")
+_EXTRAS = ("torch", "paddle", "jax")
+
+
+def registered() -> dict[str, EntryPoint]:
+    return {point.name: point for point in entry_points(group="opspec.backends")}
+
+
+def load(
+    backend: str | Backend | type[Backend], *, device: str | None = None, tf32: bool = False
+) -> Ops:
+    """The ops of a backend: a name, "package.module:Class", "path/file.py:Class" or the class.
+
+    On `device="cuda"`, TF32 is off unless `tf32` asks for it.
+    """
+    found = _find(backend) if isinstance(backend, str) else backend
+    if isinstance(found, type) and issubclass(found, Backend):
+        try:
+            found = found()
+        except Exception as error:
+            raise BackendError(f"cannot build backend {backend!r}: {one_line(error)}") from error
+    if not isinstance(found, Backend):
+        raise BackendError(f"{backend!r} is not a subclass of opspec.Backend")
+    _check_declarations(found)
+    if device is not None and device not in _DEVICES:
+        raise BackendError(unknown_name("device", device, _DEVICES))
+    if tf32 and "tf32" not in found.accuracy:
+        found.accuracy = (*found.accuracy, "tf32")
+    if device is not None:
+        found.use_device(device)
+    return Ops(found)
+
+
+def _find(name: str) -> Any:
+    where, colon, attribute = name.rpartition(":")
+    if not colon:
+        if name.endswith(".py"):
+            raise BackendError(f"name the class too, as in {name}:MyBackend")
+        if name not in registered():
+            raise BackendError(unknown_name("backend", name, registered()))
+    try:
+        if not colon:
+            return registered()[name].load()
+        module = _import_file(Path(where)) if where.endswith(".py") else _import_module(where)
+    except BackendError:
+        raise
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and error.name in _EXTRAS:
+            raise BackendError(
+                f"backend {name!r} needs {error.name}, which is not installed: "
+                f"pip install 'opspec[{error.name}]'"
+            ) from error
+        raise BackendError(f"cannot import backend {name!r}: {one_line(error)}") from error
+    if not hasattr(module, attribute):
+        classes = [key for key, value in vars(module).items() if isinstance(value, type)]
+        raise BackendError(f"{where}: {unknown_name('class', attribute, classes)}")
+    return getattr(module, attribute)
+
+
+def _import_module(name: str) -> ModuleType:
+    # A console script, unlike `python -m`, does not search the current folder.
+    if importlib.util.find_spec(name.partition(".")[0]) is None and os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    return importlib.import_module(name)
+
+
+def _import_file(path: Path) -> ModuleType:
+    path = path.expanduser().resolve()
+    if not path.is_file():
+        raise BackendError(f"no such backend file: {path}")
+    # The file's own name could shadow a real module: people do call it torch.py.
+    name = f"opspec_backend_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec is not None and spec.loader is not None
+        if str(path.parent) not in sys.path:
+            sys.path.append(str(path.parent))  # for the modules that lie beside it
+        sys.modules[name] = module = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(module)
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
+def _check_declarations(backend: Backend) -> None:
+    owner = type(backend).__name__
+    if not isinstance(getattr(backend, "name", None), str) or not backend.name:
+        raise BackendError(f'{owner} needs a name, as in name = "mine"')
+    for attribute, known in (("dtypes", FLOATS), ("accuracy", ACCURACIES)):
+        values = getattr(backend, attribute, None)
+        if not isinstance(values, (tuple, list, set, frozenset)):
+            raise BackendError(f"{owner}.{attribute} must be a tuple, as in {known[-2:-1]}")
+        for value in values:
+            if not isinstance(value, str) or value not in known:
+                raise BackendError(
+                    f"{owner}.{attribute}: {unknown_name('name', str(value), known)}"
+                )

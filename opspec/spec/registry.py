@@ -1,0 +1,65 @@
+"""Things by name: our own, and those that other installed packages declare as entry points."""
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from importlib.metadata import EntryPoint, entry_points
+from typing import TypeVar
+
+from opspec.errors import BackendError, SpecError, one_line, unknown_name
+
+T = TypeVar("T")
+
+
+class Registry(Mapping[str, T]):
+    """An entry point is imported when its name is first looked up, and so in every process.
+
+    It names an instance of `base` whose attribute `key` is the entry point's own name.
+    """
+
+    def __init__(self, group: str, base: type[T], key: str, own: Mapping[str, T]) -> None:
+        self.group, self._base, self._key = group, base, key
+        self.own = dict(sorted(own.items()))
+        self._loaded = dict(self.own)
+
+    @cached_property
+    def _declared(self) -> dict[str, EntryPoint]:
+        points: dict[str, EntryPoint] = {}
+        for point in sorted(entry_points(group=self.group), key=lambda point: point.name):
+            if point.name in self.own or points.setdefault(point.name, point) != point:
+                raise BackendError(f"{self._title(point)} takes a name that is in use")
+        return points
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._loaded or name in self._declared
+
+    def __iter__(self) -> Iterator[str]:
+        return iter((*self.own, *self._declared))
+
+    def __len__(self) -> int:
+        return len(self.own) + len(self._declared)
+
+    def __getitem__(self, name: str) -> T:
+        if name not in self._loaded:
+            self._loaded[name] = self._load(self._declared[name])
+        return self._loaded[name]
+
+    def find(self, name: str) -> T:
+        """The entry for a name that a user typed."""
+        if name not in self:
+            raise SpecError(unknown_name(self._base.__name__.lower(), name, self))
+        return self[name]
+
+    def _load(self, point: EntryPoint) -> T:
+        try:
+            found = point.load()
+        except Exception as error:
+            raise BackendError(f"cannot import {self._title(point)}: {one_line(error)}") from error
+        if not isinstance(found, self._base) or getattr(found, self._key, None) != point.name:
+            raise BackendError(
+                f"{self._title(point)} must be an instance of {self._base.__name__} "
+                f"whose {self._key} is {point.name!r}"
+            )
+        return found
+
+    def _title(self, point: EntryPoint) -> str:
+        return f"the {self.group} entry point {point.name} = {point.value}"
