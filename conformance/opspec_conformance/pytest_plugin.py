@@ -37,8 +37,7 @@ class Case:
         if outcome.is_bad and self._known_reason is not None:
             pytest.xfail(self._known_reason)
         if outcome.is_bad:
-            title = outcome.cause or outcome.symptom
-            pytest.fail(plain(f"{title}\n{call}\n{outcome.message}"), pytrace=False)
+            pytest.fail(plain(f"{outcome.title}\n{call}\n{outcome.message}"), pytrace=False)
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

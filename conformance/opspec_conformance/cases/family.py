@@ -1,17 +1,14 @@
 """How one op's cases are described."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
-from opspec.spec.call import Call
 from opspec.spec.dtypes import Array
 from opspec.spec.op import Attrs
+from opspec_conformance.causes.cause import Conventions
 
 Settings = dict[str, Any]
 Shapes = dict[str, tuple[int, ...]]
-# Given a call and a wrong result: the call that would have been answered that way, the
-# values that the convention gives, or simply whether the result fits it. None if it cannot apply.
-Convention = Callable[[Call, dict[str, Any]], Call | dict[str, Array] | bool | None]
 
 LAYOUTS = ("NCHW", "NHWC")
 
@@ -40,7 +37,8 @@ class Family:
     kinks: tuple[float, ...] = (0.0,)
     # Whether small integers give exact results, which makes them the sharpest filling.
     exact: bool = False
-    conventions: ClassVar[dict[str, Convention]] = {}
+    # The known ways to get the op wrong, besides those in the package `causes`.
+    conventions: ClassVar[Conventions] = {}
 
     @property
     def defaults(self) -> Settings:

@@ -38,9 +38,7 @@ def explain(worker: Worker, profile: Profile, cases: Sequence[Case]) -> list[Exp
     members: dict[tuple[str, ...], list[Case]] = defaultdict(list)
     for sketch, outcome in cases:
         if outcome.is_bad:
-            members[sketch.op, outcome.status, outcome.cause or outcome.symptom].append(
-                (sketch, outcome)
-            )
+            members[sketch.op, outcome.status, outcome.title].append((sketch, outcome))
     deadline = time.monotonic() + _TOTAL_SECONDS
     found: dict[tuple[str, ...], Explained] = {}
     for key, failing in sorted(members.items(), key=lambda item: (item[0][0], -len(item[1]))):
@@ -83,7 +81,8 @@ def _explain_group(
         op=chosen.op,
         status=outcome.status,
         symptom=outcome.symptom,
-        cause=outcome.cause,
+        cause=outcome.cause.text if outcome.cause else None,
+        cause_id=outcome.cause.id if outcome.cause else None,
         shared=_shared([sketch for sketch, _ in failing], passing),
         cases=[sketch.id for sketch, _ in failing],
         call="\n".join([*(f"after {earlier}" for earlier in call.before), str(call)]),

@@ -41,10 +41,11 @@ class Group:
     message: str
     replay: str
     error_map: dict[str, Any] | None = None
+    cause_id: str | None = None
 
     @property
     def title(self) -> str:
-        return self.cause or self.symptom
+        return f"{self.cause} [{self.cause_id}]" if self.cause_id else self.cause or self.symptom
 
 
 @dataclass

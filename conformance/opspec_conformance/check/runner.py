@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from opspec_conformance.cases.sketch import Sketch
+from opspec_conformance.causes.cause import Cause
 from opspec_conformance.check.worker import Stopped, Worker
 from opspec_conformance.engine.outcome import Outcome, Status
 
@@ -115,7 +116,7 @@ class Runner:
             why = (
                 f"it passes alone, so one of the {len(history) - 1} cases before it did the damage"
             )
-        cause = "a case damages the process, and a later one dies of it"
+        cause = Cause("process-damaged", "a case damages the process, and a later one dies of it")
         self.outcomes[blamed.id] = (
             blamed,
             replace(outcome, message=f"{why}\n{outcome.message}", cause=cause),

@@ -32,6 +32,6 @@ def replay(
     summary = {
         Status.PASS: f"at most {outcome.share:.1%} of a bound was used",
         Status.VACUOUS: "the bound of this case proves nothing",
-    }.get(outcome.status, outcome.cause or outcome.symptom)
+    }.get(outcome.status, outcome.title)
     console.print(plain(f"{call}\n{outcome.status}: {summary}\n{outcome.message}".strip()))
     raise typer.Exit(Verdict.of([outcome.status]))

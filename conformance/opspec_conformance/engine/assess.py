@@ -15,6 +15,7 @@ from opspec import Backend, Unsupported
 from opspec.expected import Expected, is_gradient
 from opspec.spec.call import Call
 from opspec.spec.dtypes import Array, name_of
+from opspec_conformance.causes.cause import Cause
 from opspec_conformance.engine.causes import name_cause
 from opspec_conformance.engine.execute import Misbehaviour, execute
 from opspec_conformance.engine.judge import Results, expected_for, judge
@@ -54,7 +55,8 @@ class Assessor:
                 return Outcome(Status.UNSUPPORTED, str(refusal)[:300])
         except Misbehaviour as fault:
             text, backward = str(fault), bool(results)
-            return Outcome(Status.FAIL, text, fault.subject, text, stopped_in_backward=backward)
+            cause = Cause("broken-contract", text)
+            return Outcome(Status.FAIL, text, fault.subject, cause, stopped_in_backward=backward)
         except (Exception, SystemExit) as error:
             forward = self.assess(results, backend.accuracy, diagnose) if results else None
             # A wrong forward result is the cause of whatever the backward pass then raises.

@@ -13,8 +13,9 @@ from opspec.spec.dtypes import FORMATS, HALVES, Array, round_to, widen
 from opspec.spec.op import describe
 from opspec.spec.rounding import magnitude
 from opspec_conformance.cases.families import FAMILIES
-from opspec_conformance.cases.family import Convention
 from opspec_conformance.cases.views import lay_out
+from opspec_conformance.causes import classifier, elementwise, normalisation, pad, windows
+from opspec_conformance.causes.cause import Cause, Convention
 from opspec_conformance.engine.judge import Results, expected_for, judge
 from opspec_conformance.engine.outcome import Finding, Kind, Status
 
@@ -28,7 +29,7 @@ def name_cause(
     expected: Mapping[str, Expected],
     faults: Sequence[Finding],
     accuracy: Sequence[str],
-) -> str | None:
+) -> Cause | None:
     """The first known convention under which every wrong tensor would be right."""
     # A wrong forward pass explains wrong gradients, so it is judged alone.
     faults = [fault for fault in faults if not is_gradient(fault.tensor)] or faults
@@ -80,21 +81,38 @@ def _like(expected: Expected, value: Array) -> Expected:
     return replace(expected, value=np.asarray(value), bound=expected.bound + rounding)
 
 
-def _conventions(call: Call) -> Iterator[tuple[str, Convention]]:
+def _conventions(call: Call) -> Iterator[tuple[Cause, Convention]]:
     if call.views:
-        yield "strides are ignored: a view is read as if it were dense", _read_densely
-        yield "a view's offset into its storage is ignored", lambda p, _: _read_densely(p, _, True)
+        yield (
+            Cause("strides-ignored", "strides are ignored: a view is read as if it were dense"),
+            _read_densely,
+        )
+        yield (
+            Cause("offset-ignored", "a view's offset into its storage is ignored"),
+            lambda p, _: _read_densely(p, _, True),
+        )
+    for module in (classifier, elementwise, normalisation, pad, windows):
+        yield from module.BY_OP.get(call.op.name, {}).items()
     if call.op.name in FAMILIES:
         yield from FAMILIES[call.op.name].conventions.items()
     for name, parameter in call.op.signature.parameters.items():
-        value = call.attrs.get(name)
+        value, word = call.attrs.get(name), name.replace("_", "-")
         if name in call.op.optional:
-            yield f"{name} is ignored", _changed({name: None})
+            yield Cause(f"{word}-ignored", f"{name} is ignored"), _changed({name: None})
         elif name in call.attrs and parameter.default is not inspect.Parameter.empty:
-            yield f"{name} is ignored", _changed(**{name: parameter.default})
+            yield (
+                Cause(f"{word}-ignored", f"{name} is ignored"),
+                _changed(**{name: parameter.default}),
+            )
         if isinstance(value, tuple) and name in ("kernel", "stride", "dilation", "padding"):
-            yield f"the height and width of {name} are swapped", _changed(**{name: value[::-1]})
-            yield f"the height of {name} serves for both axes", _changed(**{name: value[:1] * 2})
+            yield (
+                Cause(f"{word}-swapped", f"the height and width of {name} are swapped"),
+                _changed(**{name: value[::-1]}),
+            )
+            yield (
+                Cause(f"{word}-square", f"the height of {name} serves for both axes"),
+                _changed(**{name: value[:1] * 2}),
+            )
 
 
 def _changed(tensors: dict[str, Any] | None = None, /, **attrs: Any) -> Convention:
@@ -114,7 +132,7 @@ def _read_densely(call: Call, actual: Any, from_start: bool = False) -> Call:
 
 def _non_finite(
     call: Call, faults: Sequence[Finding], expected: Mapping[str, Expected], wrong: Any
-) -> str | None:
+) -> Cause | None:
     if any(fault.kind is Kind.SHAPE for fault in faults):
         return None
     masks = {name: expected[name].share_of_bound(array) > 1 for name, array in wrong.items()}
@@ -122,14 +140,14 @@ def _non_finite(
     got = np.concatenate([widen(wrong[name])[mask] for name, mask in masks.items()])
     inputs = np.concatenate([np.ravel(widen(array)) for array in call.tensors.values()])
     if np.isnan(right).all() and np.isnan(inputs).any():
-        return "NaN is dropped: it must propagate"
+        return Cause("nan-dropped", "NaN is dropped: it must propagate")
     near_overflow = np.abs(inputs).max() > FORMATS[call.dtype].max / 8
     if np.isfinite(inputs).all() and near_overflow and not np.isfinite(got).any():
-        return "an intermediate value overflows, though the result fits"
+        return Cause("early-overflow", "an intermediate value overflows, though the result fits")
     return None
 
 
-def _scaled(expected: Mapping[str, Expected], wrong: Mapping[str, Array]) -> str | None:
+def _scaled(expected: Mapping[str, Expected], wrong: Mapping[str, Array]) -> Cause | None:
     name = next(iter(wrong))
     right, got = expected[name].value, widen(wrong[name])
     if np.count_nonzero(right) < 3 or not np.isfinite(right).all():
@@ -140,20 +158,28 @@ def _scaled(expected: Mapping[str, Expected], wrong: Mapping[str, Array]) -> str
         {name: _like(replace(expected[name], bound=bound), right * factor)}, {name: wrong[name]}
     )
     if factor == 0 and not got.any():
-        return f"{name} is all zeros"
+        return Cause("all-zeros", f"{name} is all zeros")
     beyond_rounding = abs(factor - 1) > max(1e-3, 4 * FORMATS[expected[name].dtype].u)
-    return f"{name} is off by a constant factor" if fits and beyond_rounding else None
+    return (
+        Cause("constant-factor", f"{name} is off by a constant factor")
+        if fits and beyond_rounding
+        else None
+    )
 
 
-def _less_precise(call: Call, wrong: Mapping[str, Array], accuracy: Any) -> str | None:
+def _less_precise(call: Call, wrong: Mapping[str, Array], accuracy: Any) -> Cause | None:
     if call.dtype == "float32" and _explains(expected_for(call, wrong, ("tf32",)), wrong):
         # Only an error far above float32's own is evidence of ten-bit operands.
         if any(f.share > 20 for f in judge(expected_for(call, wrong, accuracy), wrong)):
-            return 'the error is the size of TF32\'s: turn it off, or declare accuracy = ("tf32",)'
+            return Cause(
+                "tf32",
+                'the error is the size of TF32\'s: turn it off, or declare accuracy = ("tf32",)',
+            )
         return None
     if call.dtype in HALVES:
         summed = _explains(expected_for(call, wrong, (*accuracy, "narrow-sums")), wrong)
-        return f"the error is the size of sums held in {call.dtype}" if summed else None
+        text = f"the error is the size of sums held in {call.dtype}"
+        return Cause("narrow-sums", text) if summed else None
     if call.dtype == "float64":
         floats = {k: v for k, v in call.tensors.items() if v.dtype == np.float64}
         narrow = call.with_tensors(**{k: round_to(v, "float32") for k, v in floats.items()})
@@ -164,5 +190,6 @@ def _less_precise(call: Call, wrong: Mapping[str, Array], accuracy: Any) -> str 
             for name, item in expected_for(narrow, wrong, accuracy).items()
         }
         if _explains(loose, wrong):
-            return "the error is the size of float32's: a value or an attribute passes through it"
+            text = "the error is the size of float32's: a value or an attribute passes through it"
+            return Cause("through-float32", text)
     return None

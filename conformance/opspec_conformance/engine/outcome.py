@@ -6,6 +6,7 @@ from enum import IntEnum, StrEnum
 from typing import Any
 
 from opspec.expected import is_gradient
+from opspec_conformance.causes.cause import Cause
 
 
 class Status(StrEnum):
@@ -95,7 +96,7 @@ class Outcome:
     status: Status
     message: str = ""
     symptom: str = ""  # what went wrong, without the particulars: equal for like failures
-    cause: str | None = None
+    cause: Cause | None = None
     findings: tuple[Finding, ...] = ()  # one for each tensor that was judged
     stopped_in_backward: bool = False  # whether the backward pass raised or broke the contract
     error_map: dict[str, Any] | None = None
@@ -104,6 +105,10 @@ class Outcome:
     @property
     def is_bad(self) -> bool:
         return self.status in BAD
+
+    @property
+    def title(self) -> str:
+        return str(self.cause or self.symptom)
 
     @property
     def faults(self) -> tuple[Finding, ...]:

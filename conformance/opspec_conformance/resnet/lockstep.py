@@ -153,7 +153,7 @@ def likely_cause(found: Found, accuracy: Sequence[str]) -> str:
             if kept is not None and np.array_equal(found.actual["y"], kept):
                 return f"the {dropped} is dropped: the result is the other input alone"
     if known := Assessor(call).assess(found.actual, accuracy).cause:
-        return known
+        return str(known)
     if is_gradient(tensor):
         return "the backward kernel: this layer's forward results are right"
     if tensor != "y":

@@ -1,11 +1,9 @@
 """What the families of convolution and pooling share."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
-from opspec.spec.call import Call
 from opspec.spec.layout import image_shape
 from opspec.spec.op import Attrs
-from opspec.spec.windows import Padding, window_axes
 from opspec_conformance.cases.family import LAYOUTS, Family, Settings, Shapes
 
 PADDINGS = (0, (1, 0), 1, "same", ((0, 1), (1, 0)), "full", "valid", ((2, 0), (0, 1)), (2, 1))
@@ -23,37 +21,6 @@ def fitting_image(s: Settings, channels: int) -> tuple[int, ...]:
     return image_shape(s["n"], channels, size, s["layout"])
 
 
-def padding_moved_to_the_start(call: Call, actual: dict[str, Any]) -> Call:
-    rows, columns = (pair[::-1] for pair in call.attrs["padding"])
-    return call.with_attrs(padding=Padding((rows, columns)))
-
-
-def padding_shifted(call: Call, actual: dict[str, Any]) -> Call | None:
-    rows, columns = (
-        (before - 1, after + 1) if before else (before, after)
-        for before, after in call.attrs["padding"]
-    )
-    return call.with_attrs(padding=Padding((rows, columns)))
-
-
-def keeps_last_window(call: Call, actual: dict[str, Any]) -> bool:
-    if not call.attrs["ceil_mode"]:
-        return False
-    axes = window_axes(call.named["x"].shape, **call.attrs)
-    size = [-(-(a.before + a.size + a.after - a.span) // a.stride) + 1 for a in axes]
-    right = call.results["y"].shape
-    channels = right[1 if call.attrs["layout"] == "NCHW" else 3]
-    kept = image_shape(right[0], channels, size, call.attrs["layout"])
-    return bool(actual["y"].shape == kept != right)
-
-
-WINDOW_CONVENTIONS = {
-    "the padding before and after an axis are swapped": padding_moved_to_the_start,
-    "the padding is shifted by one element": padding_shifted,
-}
-POOL_CONVENTIONS = WINDOW_CONVENTIONS | {
-    "ceil mode keeps a last window that starts past the input": keeps_last_window
-}
 _CEIL = {"ceil_mode": True, "stride": 2}
 
 

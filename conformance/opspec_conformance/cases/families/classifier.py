@@ -1,12 +1,8 @@
 """linear, softmax, cross_entropy and global_avg_pool2d."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
-import numpy as np
-
-from opspec.ops.softmax import shifted
-from opspec.spec.call import Call
-from opspec.spec.dtypes import Array, widen
+from opspec.spec.dtypes import Array
 from opspec.spec.layout import image_shape
 from opspec.spec.op import Attrs
 from opspec_conformance.cases.family import LAYOUTS, Family, Settings, Shapes
@@ -23,37 +19,10 @@ class Linear(Family):
     options: ClassVar = {"bias": (True, False), "rank": (2, 3, 4)}
     variants: ClassVar = {"plain": {}, "rank3": {"rank": 3}, "nobias": {"bias": False}}
     corners: ClassVar = {"square": {"n": 6, "c": 6, "out": 6}}
-    conventions: ClassVar = {
-        "the weight is read as (in, out)": lambda p, _: p.with_tensors(weight=p.named["weight"].T)
-    }
 
     def arrange(self, s: Settings) -> tuple[Shapes, Attrs]:
         shapes = {"x": (s["n"], *(2, 3)[: s["rank"] - 2], s["c"]), "weight": (s["out"], s["c"])}
         return shapes | ({"bias": (s["out"],)} if s["bias"] else {}), {}
-
-
-def _clipped(call: Call, actual: dict[str, Any]) -> Any:
-    x, axis = widen(call.inputs[0]), call.attrs.get("axis", 1)
-    if call.op.name == "softmax":
-        return {"y": call.op.forward(np.maximum(shifted(x, axis), -64), axis=axis)}
-    return {"y": call.op.forward(np.maximum(shifted(x, 1), -64), call.inputs[1])}
-
-
-def _unshifted(call: Call, actual: dict[str, Any]) -> bool:
-    x = widen(call.inputs[0])
-    offset = np.abs(x.max(call.attrs.get("axis", 1))).max()
-    right = call.op.forward(x, *call.inputs[1:], **call.attrs)
-    error = np.abs(widen(actual["y"]) - right)
-    cancelled = 8 < error.max() / call.unit_roundoff <= 4 * offset
-    return bool(
-        np.isfinite(x).all() and offset > 10 and (cancelled or not np.isfinite(error).all())
-    )
-
-
-_EXPONENTIAL_CONVENTIONS = {
-    "x - max is clipped at -64": _clipped,
-    "the row's maximum is not taken off first, so large logits overflow or cancel": _unshifted,
-}
 
 
 class Softmax(Family):
@@ -66,7 +35,6 @@ class Softmax(Family):
     options: ClassVar = {"axis": (-1, 0, 1, -2, 2), "rank": (2, 4, 1, 3)}
     variants: ClassVar = {"plain": {}, "middle": {"rank": 3, "axis": 1}, "first": {"axis": 0}}
     corners: ClassVar = {f"rank4-axis{axis}": {"rank": 4, "axis": axis} for axis in (0, 1, 2, -3)}
-    conventions: ClassVar = dict(_EXPONENTIAL_CONVENTIONS)
 
     def arrange(self, s: Settings) -> tuple[Shapes, Attrs]:
         shape = (s["n"], s["w"], 2, 3)[: s["rank"]] if s["rank"] > 1 else (s["w"],)
@@ -81,7 +49,6 @@ class CrossEntropy(Family):
     aligned: ClassVar = {"n": 16, "c": 64}
     bulk: ClassVar = {"n": 301, "c": 1001}
     options: ClassVar = {"labels": ("int64", "int32")}
-    conventions: ClassVar = dict(_EXPONENTIAL_CONVENTIONS)
 
     def arrange(self, s: Settings) -> tuple[Shapes, Attrs]:
         return {"logits": (s["n"], s["c"]), "labels": (s["n"],)}, {}

@@ -1,20 +1,11 @@
-from typing import Any, ClassVar
+from typing import ClassVar
 
-from opspec.spec.call import Call
 from opspec.spec.op import Attrs
 from opspec_conformance.cases.families import _windows
 from opspec_conformance.cases.family import LAYOUTS, Family, Settings, Shapes
 
 _3X3 = {"kh": 3, "kw": 3}
 _1X1 = {"kh": 1, "kw": 1}
-
-
-def _flipped(call: Call, actual: dict[str, Any]) -> Call:
-    return call.with_tensors(weight=call.named["weight"][:, :, ::-1, ::-1])
-
-
-def _same_without_dilation(call: Call, actual: dict[str, Any]) -> Call | None:
-    return call.with_attrs(dilation=1) if call.attrs["padding"].name == "same" else None
 
 
 class Conv2d(Family):
@@ -64,11 +55,6 @@ class Conv2d(Family):
         "5x5": {"kh": 5, "kw": 5, "padding": 2},
         "square": _3X3 | {"n": 4, "c": 4, "out": 4, "h": 4, "w": 4},
         "wide-kernel": {"n": 1, "c": 1, "out": 1, "h": 2, "w": 2, "kh": 182, "kw": 183},
-    }
-    conventions: ClassVar = {
-        'the dilation is dropped when the padding is "same"': _same_without_dilation,
-        "the kernel is flipped: a convolution, not a cross-correlation": _flipped,
-        **_windows.WINDOW_CONVENTIONS,
     }
 
     def arrange(self, s: Settings) -> tuple[Shapes, Attrs]:

@@ -1,12 +1,8 @@
 """The activations, add and reshape."""
 
 import math
-from typing import Any, ClassVar
+from typing import ClassVar
 
-import numpy as np
-
-from opspec.spec.call import Call
-from opspec.spec.dtypes import widen
 from opspec.spec.op import Attrs
 from opspec_conformance.cases.family import Family, Settings, Shapes
 
@@ -28,26 +24,13 @@ class Elementwise(Family):
         return {"x": self.shape(s)}, {name: s[name] for name in self.options if name != "rank"}
 
 
-def _wrong_only_on_kinks(call: Call, actual: dict[str, Any]) -> Any:
-    x, got = widen(call.named["x"]), actual.get("grad_x")
-    if got is None or got.shape != x.shape:
-        return None
-    right = call.op.backward(widen(call.grad), x, **call.attrs)[0]
-    on_kink = np.abs(x) == 3 if call.op.name == "hswish" else x == 0
-    return {"grad_x": np.where(on_kink, widen(got), right)}
-
-
 class HSwish(Elementwise):
     op = "hswish"
     kinks = (-3.0, 3.0, 0.0)
-    conventions: ClassVar = {
-        "another slope on the kinks: the spec's is 0 at -3 and 1 at 3": _wrong_only_on_kinks
-    }
 
 
 class Relu(Elementwise):
     op = "relu"
-    conventions: ClassVar = {"another slope on the kink: the spec's is 0": _wrong_only_on_kinks}
 
 
 class LeakyRelu(Elementwise):
@@ -56,19 +39,10 @@ class LeakyRelu(Elementwise):
     variants: ClassVar = {"plain": {}, "rank4": {"rank": 4, "slope": 0.3}}
 
 
-def _without_expm1(call: Call, actual: dict[str, Any]) -> bool:
-    x = widen(call.named["x"])
-    right = call.op.forward(x, **call.attrs)
-    near_zero = np.abs(x) < 0.5
-    close = np.abs(widen(actual["y"]) - right) <= 8 * call.unit_roundoff * np.maximum(1, abs(right))
-    return bool(close.all() and (widen(actual["y"]) != right)[near_zero].any())
-
-
 class Elu(Elementwise):
     op = "elu"
     options: ClassVar = Elementwise.options | {"alpha": (1.0, 0.3, 2.5)}
     variants: ClassVar = {"plain": {}, "rank4": {"rank": 4, "alpha": 0.3}}
-    conventions: ClassVar = {"exp(x) - 1 loses the digits of a small x: use expm1": _without_expm1}
 
 
 class Sigmoid(Elementwise):

@@ -1,11 +1,7 @@
-from typing import Any, ClassVar
+from typing import ClassVar
 
-import numpy as np
-
-from opspec.spec.call import Call
-from opspec.spec.dtypes import widen
 from opspec.spec.op import Attrs
-from opspec_conformance.cases.family import Convention, Family, Settings, Shapes
+from opspec_conformance.cases.family import Family, Settings, Shapes
 
 _CORNERS: dict[str, Settings] = {
     "limit": {"widths": "limit"},
@@ -15,14 +11,6 @@ _CORNERS: dict[str, Settings] = {
     "square": {"h": 4, "w": 4, "widths": "width"},
 }
 _MODES = ("constant", "reflect", "edge", "wrap")
-
-
-def _as_mode(mode: str) -> Convention:
-    return lambda call, actual: call.with_attrs(mode=mode)
-
-
-def _symmetric(call: Call, actual: dict[str, Any]) -> dict[str, Any]:
-    return {"y": np.pad(widen(call.named["x"]), call.attrs["widths"], "symmetric")}
 
 
 class Pad(Family):
@@ -54,19 +42,6 @@ class Pad(Family):
         f"{mode}-{label}": {"mode": mode, **settings}
         for mode in _MODES[1:]
         for label, settings in _CORNERS.items()
-    }
-    conventions: ClassVar = {
-        **{f"it pads as mode {mode!r} does": _as_mode(mode) for mode in _MODES},
-        "the reflection repeats the edge element, as NumPy's symmetric mode does": _symmetric,
-        "the widths are read last axis first": lambda p, _: p.with_attrs(
-            widths=p.attrs["widths"][::-1]
-        ),
-        "the widths of the last two axes are swapped": lambda p, _: p.with_attrs(
-            widths=(*p.attrs["widths"][:-2], *p.attrs["widths"][:-3:-1])
-        ),
-        "the widths before and after an axis are swapped": lambda p, _: p.with_attrs(
-            widths=[pair[::-1] for pair in p.attrs["widths"]]
-        ),
     }
 
     def arrange(self, s: Settings) -> tuple[Shapes, Attrs]:
