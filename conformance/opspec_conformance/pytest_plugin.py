@@ -75,7 +75,7 @@ def _cases(
     import opspec
     from opspec_conformance.cases.plan import Selection, plan
     from opspec_conformance.check.known import find, read_known
-    from opspec_conformance.check.serve import Profile
+    from opspec_conformance.workers.target import Profile
 
     loaded = opspec.load(backend).backend
     profile, entries = Profile.of(loaded), read_known(None if known is None else Path(known))

@@ -14,10 +14,11 @@ from opspec.spec.call import Call
 from opspec.spec.dtypes import widen
 from opspec_conformance.cases.sketch import Sketch
 from opspec_conformance.check.report import Group
-from opspec_conformance.check.serve import Profile
 from opspec_conformance.check.shrink import shrink
-from opspec_conformance.check.worker import Stopped, Worker
+from opspec_conformance.check.worker import CaseWorker
 from opspec_conformance.engine.outcome import Outcome, Status
+from opspec_conformance.workers.target import Profile
+from opspec_conformance.workers.worker import Stopped
 
 Case = tuple[Sketch, Outcome]
 
@@ -34,7 +35,7 @@ class Explained(NamedTuple):
     outcome: Outcome
 
 
-def explain(worker: Worker, profile: Profile, cases: Sequence[Case]) -> list[Explained]:
+def explain(worker: CaseWorker, profile: Profile, cases: Sequence[Case]) -> list[Explained]:
     members: dict[tuple[str, ...], list[Case]] = defaultdict(list)
     for sketch, outcome in cases:
         if outcome.is_bad:
@@ -54,7 +55,11 @@ def explain(worker: Worker, profile: Profile, cases: Sequence[Case]) -> list[Exp
 
 
 def _explain_group(
-    worker: Worker, profile: Profile, failing: list[Case], passing: list[Sketch], deadline: float
+    worker: CaseWorker,
+    profile: Profile,
+    failing: list[Case],
+    passing: list[Sketch],
+    deadline: float,
 ) -> Explained:
     ranked = sorted(failing, key=lambda case: _complexity(case[0]))
     (chosen, outcome), note = ranked[0], ""
@@ -101,7 +106,7 @@ def _complexity(sketch: Sketch) -> tuple[Any, ...]:
     return size > 5000, oddities, size < 50, len(sketch.settings), size
 
 
-def _reproduce(worker: Worker, ranked: list[Case]) -> Case | None:
+def _reproduce(worker: CaseWorker, ranked: list[Case]) -> Case | None:
     """The simplest failure that also happens in a fresh process."""
     with_history = [case for case in ranked if case[0].before]
     for sketch, outcome in (*ranked[:2], *with_history[:3]):
@@ -112,7 +117,7 @@ def _reproduce(worker: Worker, ranked: list[Case]) -> Case | None:
     return None
 
 
-def _minimise(worker: Worker, sketch: Sketch, outcome: Outcome, deadline: float) -> Case:
+def _minimise(worker: CaseWorker, sketch: Sketch, outcome: Outcome, deadline: float) -> Case:
     best = [outcome]
 
     def still_fails(candidate: Sketch) -> bool:

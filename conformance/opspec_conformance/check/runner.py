@@ -9,8 +9,9 @@ from dataclasses import replace
 
 from opspec_conformance.cases.sketch import Sketch
 from opspec_conformance.causes.cause import Cause
-from opspec_conformance.check.worker import Stopped, Worker
+from opspec_conformance.check.worker import CaseWorker
 from opspec_conformance.engine.outcome import Outcome, Status
+from opspec_conformance.workers.worker import Stopped
 
 _LOST = (Status.CRASH, Status.TIMEOUT)
 # Once an op has cost this long in lost workers, a stratum that keeps losing them is left.
@@ -34,7 +35,7 @@ class Runner:
     """Collects an outcome for each case, by id. A case that was not run has none."""
 
     def __init__(
-        self, workers: Sequence[Worker], advance: Callable[[], None], passes: Passes | None
+        self, workers: Sequence[CaseWorker], advance: Callable[[], None], passes: Passes | None
     ) -> None:
         self.workers, self.advance, self.passes = workers, advance, passes
         self.outcomes: dict[str, tuple[Sketch, Outcome]] = {}
@@ -48,7 +49,7 @@ class Runner:
             for future in futures:
                 future.result()
 
-    def _drive(self, worker: Worker, work: Iterator[list[Sketch]], deadline: float) -> None:
+    def _drive(self, worker: CaseWorker, work: Iterator[list[Sketch]], deadline: float) -> None:
         try:
             while time.monotonic() < deadline and not worker.limits.stop.is_set():
                 with self._lock:
@@ -70,7 +71,7 @@ class Runner:
         repeats = self._losses[sketch.op, sketch.stratum] >= _PATIENCE_LOSSES
         return lost > (_PATIENCE_SECONDS if repeats else 10 * _PATIENCE_SECONDS)
 
-    def _run_case(self, worker: Worker, sketch: Sketch) -> None:
+    def _run_case(self, worker: CaseWorker, sketch: Sketch) -> None:
         started = time.monotonic()
         passes = None if self.passes is None else self.passes.setdefault(sketch.id, [])
         outcome = worker.run(sketch, passes=passes)
@@ -87,7 +88,7 @@ class Runner:
             self._lost_seconds[sketch.op] = lost + time.monotonic() - started
         self.outcomes[sketch.id] = sketch, outcome
 
-    def _blame(self, worker: Worker, history: list[Sketch], outcome: Outcome) -> None:
+    def _blame(self, worker: CaseWorker, history: list[Sketch], outcome: Outcome) -> None:
         """The last case passes alone, so look for the earlier one that damaged the process."""
         *suspects, victim = history
         deadline = time.monotonic() + _BISECTION_SECONDS

@@ -14,10 +14,10 @@ from opspec.spec.call import Call
 from opspec.spec.dtypes import Array, widen
 from opspec_conformance.cases.views import lay_out
 from opspec_conformance.check.explain import Explained
-from opspec_conformance.check.serve import Profile, Target
 from opspec_conformance.engine.judge import expected_for
 from opspec_conformance.engine.outcome import Status
 from opspec_conformance.formats.casefile import save_call
+from opspec_conformance.workers.target import Profile, Target
 
 _LISTED_VALUES = 200
 

@@ -19,9 +19,10 @@ from opspec_conformance.check.known import Entry, find, stale
 from opspec_conformance.check.report import CheckReport, Subject
 from opspec_conformance.check.runner import Passes, Runner, batches
 from opspec_conformance.check.script import save_reproducers
-from opspec_conformance.check.serve import Profile, Target
-from opspec_conformance.check.worker import Limits, Stopped, Worker
+from opspec_conformance.check.worker import CaseWorker
 from opspec_conformance.engine.outcome import Outcome, Status
+from opspec_conformance.workers.target import Profile, Target
+from opspec_conformance.workers.worker import Limits, Stopped
 
 
 @dataclass
@@ -43,7 +44,7 @@ class Session:
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
         with _stopping_on_signals(self.limits.stop), contextlib.ExitStack() as stack:
-            workers = [stack.enter_context(Worker(target, self.limits)) for target in targets]
+            workers = [stack.enter_context(CaseWorker(target, self.limits)) for target in targets]
             with contextlib.suppress(Stopped):
                 loaded = self._load(workers, optional, report)
                 passes: Passes | None = {} if len(loaded) > 1 else None
@@ -56,12 +57,12 @@ class Session:
         return report
 
     def _load(
-        self, workers: Sequence[Worker], optional: bool, report: CheckReport
-    ) -> list[tuple[Worker, Profile]]:
+        self, workers: Sequence[CaseWorker], optional: bool, report: CheckReport
+    ) -> list[tuple[CaseWorker, Profile]]:
         """Load every backend before any case runs, so that a bad name costs no time."""
         with ThreadPoolExecutor(self.jobs) as pool:
             futures = [pool.submit(worker.start) for worker in workers]
-        loaded: list[tuple[Worker, Profile]] = []
+        loaded: list[tuple[CaseWorker, Profile]] = []
         for worker, future in zip(workers, futures, strict=True):
             try:
                 profile = future.result()
@@ -77,7 +78,7 @@ class Session:
 
     def _check(
         self,
-        first: Worker,
+        first: CaseWorker,
         profile: Profile,
         report: CheckReport,
         budget: float,
@@ -93,7 +94,7 @@ class Session:
         with contextlib.ExitStack() as stack:
             count = min(self.jobs, 1 + len(runnable) // 50)
             more = [
-                stack.enter_context(Worker(first.target, self.limits)) for _ in range(count - 1)
+                stack.enter_context(CaseWorker(first.target, self.limits)) for _ in range(count - 1)
             ]
             runner = Runner([first, *more], advance, passes)
             runner.run(batches(runnable))

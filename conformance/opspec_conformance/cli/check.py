@@ -61,10 +61,10 @@ def check(
     from opspec import BackendError
     from opspec_conformance.cases.plan import Selection
     from opspec_conformance.check.known import read_known
-    from opspec_conformance.check.serve import Target
     from opspec_conformance.check.session import Session
-    from opspec_conformance.check.worker import Limits
     from opspec_conformance.engine.cores import usable_cores
+    from opspec_conformance.workers.target import Target
+    from opspec_conformance.workers.worker import Limits
 
     check_writable(json, html, junit, save and save / "script.py")
     selection = Selection(op or (), dtype or (), stratum or (), case or (), seed, _shard(shard))

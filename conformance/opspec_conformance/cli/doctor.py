@@ -25,8 +25,8 @@ def doctor() -> None:
 def _status(name: str) -> str:
     """Each backend loads in a worker, so that one which crashes is reported too."""
     from opspec import BackendError
-    from opspec_conformance.check.serve import Target
-    from opspec_conformance.check.worker import Limits, Worker
+    from opspec_conformance.workers.target import Target
+    from opspec_conformance.workers.worker import Limits, Worker
 
     try:
         with Worker(Target(name), Limits()) as worker:

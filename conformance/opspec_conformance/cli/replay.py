@@ -18,16 +18,17 @@ def replay(
 ) -> None:
     """Run a saved case again."""
     from opspec.files import InputError
-    from opspec_conformance.check.serve import Target
-    from opspec_conformance.check.worker import Limits, Worker
+    from opspec_conformance.check.worker import CaseWorker
     from opspec_conformance.engine.outcome import Status, Verdict
     from opspec_conformance.formats.casefile import load_call
+    from opspec_conformance.workers.target import Target
+    from opspec_conformance.workers.worker import Limits
 
     if file.suffix == ".py":
         case = file.with_suffix(".safetensors")
         raise InputError(f"{file}: run a saved script with Python, or replay {case}")
     call = load_call(file)
-    with Worker(Target(backend, device, tf32), Limits(timeout, gigabytes=16)) as worker:
+    with CaseWorker(Target(backend, device, tf32), Limits(timeout, gigabytes=16)) as worker:
         outcome = worker.run(call)
     summary = {
         Status.PASS: f"at most {outcome.share:.1%} of a bound was used",

@@ -1,0 +1,66 @@
+"""Start a worker's process, as cheaply as the system allows."""
+
+import contextlib
+import functools
+import multiprocessing
+import multiprocessing.util
+import os
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+from typing import Any
+
+from opspec_conformance.workers import reaper
+from opspec_conformance.workers.host import serve
+
+_PRELOADED = ["opspec_conformance.cli", "opspec_conformance.check.worker"]
+# A socket's path holds 107 bytes, of which the fork server's own names take up to 40.
+_SOCKET_FOLDER_BYTES = 64
+_starting = threading.Lock()
+
+
+def launch(log: Path) -> tuple[BaseProcess, Connection]:
+    """A process that writes its output to `log`, and the channel to it."""
+    with _starting, _unbuffered():
+        ours, theirs = _context().Pipe()
+        with theirs:
+            process = _context().Process(target=serve, args=(theirs, str(log)))
+            process.start()
+        reaper.watch(process.pid, log)
+    return process, ours
+
+
+@functools.cache
+def _context() -> Any:
+    # Apple's libraries are not safe to use after a fork.
+    if sys.platform == "darwin" or "forkserver" not in multiprocessing.get_all_start_methods():
+        return multiprocessing.get_context("spawn")
+    if len(os.fsencode(usual := tempfile.gettempdir())) > _SOCKET_FOLDER_BYTES:
+        tempfile.tempdir = "/tmp"
+        try:
+            multiprocessing.util.get_temp_dir()  # made once, and then holds the socket
+        except OSError:
+            return multiprocessing.get_context("spawn")
+        finally:
+            tempfile.tempdir = usual
+    # A fork server holds our own modules and no framework, so a replacement starts at once.
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(_PRELOADED)
+    return context
+
+
+@contextlib.contextmanager
+def _unbuffered() -> Iterator[None]:
+    """This setting reaches C's `printf` too, whose buffer an abort would lose."""
+    given = os.environ.get("PYTHONUNBUFFERED")
+    os.environ["PYTHONUNBUFFERED"] = "1"
+    try:
+        yield
+    finally:
+        del os.environ["PYTHONUNBUFFERED"]
+        if given is not None:
+            os.environ["PYTHONUNBUFFERED"] = given
