@@ -4,16 +4,16 @@ import importlib
 from typing import TYPE_CHECKING
 
 _MODULE_OF = {
-    "batch_norm": "functions",
-    "hswish": "functions",
-    "inplace_abn": "functions",
+    "batch_norm": "layers.functions",
+    "hswish": "layers.functions",
+    "inplace_abn": "layers.functions",
 }
 __all__ = list(_MODULE_OF)
 
 if TYPE_CHECKING:
-    from opspec_jax.functions import batch_norm as batch_norm
-    from opspec_jax.functions import hswish as hswish
-    from opspec_jax.functions import inplace_abn as inplace_abn
+    from opspec_jax.layers.functions import batch_norm as batch_norm
+    from opspec_jax.layers.functions import hswish as hswish
+    from opspec_jax.layers.functions import inplace_abn as inplace_abn
 else:
 
     def __getattr__(name):

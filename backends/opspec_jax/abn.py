@@ -7,8 +7,8 @@ import jax
 
 from opspec.adapter_kit import composed
 from opspec.adapter_kit.composed import Abn
-from opspec_jax.arrays import JAX
-from opspec_jax.sync import alike
+from opspec_jax.backend.arrays import JAX
+from opspec_jax.layers.sync import alike
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))

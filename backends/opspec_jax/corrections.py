@@ -9,7 +9,7 @@ from jax import lax
 from opspec.adapter_kit import composed
 from opspec.ops.pad import source_positions
 from opspec.spec.layout import channel_axis, spatial_axes, spatial_size
-from opspec_jax.arrays import JAX
+from opspec_jax.backend.arrays import JAX
 from opspec_jax.stock import window_arguments
 
 

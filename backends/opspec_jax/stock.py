@@ -9,8 +9,8 @@ from jax import lax
 from opspec.adapter_kit import composed
 from opspec.spec.layout import image_shape, other_axes, spatial_axes
 from opspec.spec.windows import window_axes
-from opspec_jax.arrays import JAX
-from opspec_jax.runtime import JaxRuntime, one_kernel
+from opspec_jax.backend.arrays import JAX
+from opspec_jax.backend.base import JaxRuntime, one_kernel
 
 
 def window_arguments(x: Any, attrs: dict[str, Any]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from paddle.jit.dy2static.py_layer import StaticPyLayerContext
 
 from opspec.adapter_kit import composed
 from opspec.adapter_kit.composed import Abn
-from opspec_paddle.arrays import PADDLE
+from opspec_paddle.backend.arrays import PADDLE
 
 
 def _forward(ctx: Any, plan: Abn, present: list[bool], *tensors: Any) -> Any:

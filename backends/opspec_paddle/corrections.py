@@ -13,7 +13,7 @@ from opspec.runtime.frameworks import constant_like
 from opspec.spec.dtypes import HALVES
 from opspec.spec.layout import other_axes, spatial_axes
 from opspec.spec.windows import Axis, Padding, window_axes
-from opspec_paddle.arrays import PADDLE, dtype_name
+from opspec_paddle.backend.arrays import PADDLE, dtype_name
 
 
 def half_in_float32(op: Callable[..., Any], x: Any, *others: Any, **attrs: Any) -> Any:

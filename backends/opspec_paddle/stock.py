@@ -8,7 +8,7 @@ from paddle.nn import functional
 from opspec import Unsupported
 from opspec.adapter_kit.adapting import last_axis_first
 from opspec.spec.layout import channel_axis, spatial_axes
-from opspec_paddle.runtime import PaddleRuntime
+from opspec_paddle.backend.base import PaddleRuntime
 
 _PAD_MODES = {"reflect": "reflect", "edge": "replicate", "wrap": "circular"}
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from opspec.adapter_kit import composed
 from opspec.adapter_kit.composed import Abn, Activation
 from opspec.spec.layout import other_axes
-from opspec_torch.arrays import TORCH
+from opspec_torch.backend.arrays import TORCH
 
 
 class _KeepsOutput(torch.autograd.Function):

@@ -14,7 +14,7 @@ from opspec.ops.pad import source_positions
 from opspec.spec.dtypes import FORMATS
 from opspec.spec.layout import other_axes
 from opspec.spec.windows import Axis, Padding
-from opspec_torch.arrays import TORCH
+from opspec_torch.backend.arrays import TORCH
 
 
 def sums_in_float32(op: Callable[..., Any], x: Tensor, *others: Any, **attrs: Any) -> Any:

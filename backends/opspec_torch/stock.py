@@ -9,7 +9,7 @@ from torch.nn import functional
 from opspec import Unsupported
 from opspec.adapter_kit.adapting import in_layout, is_symmetric, last_axis_first
 from opspec.spec.layout import spatial_axes
-from opspec_torch.runtime import TorchRuntime
+from opspec_torch.backend.base import TorchRuntime
 
 _PAD_MODES = {"reflect": "reflect", "edge": "replicate", "wrap": "circular"}
 

@@ -53,7 +53,7 @@ def jax_with_a_gpu(monkeypatch):
     """JAX can lower for a platform that it lacks, which takes the glue down its GPU branches."""
     import jax
 
-    from opspec_jax import native_kernels
+    from opspec_jax.native import kernels as native_kernels
 
     native_kernels._register()
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")

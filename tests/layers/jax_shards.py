@@ -11,7 +11,7 @@ from jax.sharding import PartitionSpec as P
 
 import opspec
 import opspec_jax
-from opspec_jax import functions
+from opspec_jax.layers import functions
 from support.layers import Batch, Notes, example, sharded
 
 PLAIN_BATCH_NORM = Batch((3, 0), activation=None, layout="NHWC")

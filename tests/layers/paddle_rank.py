@@ -9,7 +9,8 @@ import numpy as np
 import paddle
 from paddle import distributed, nn
 
-from opspec_paddle import InPlaceABN, InPlaceABNSync, functions
+from opspec_paddle import InPlaceABN, InPlaceABNSync
+from opspec_paddle.layers import functions
 from support.layers import CHANNELS, Batch, Notes, sharded
 from support.paddle_layers import Static, build, run
 

@@ -8,7 +8,7 @@ import pytest
 
 import opspec
 import opspec_jax
-from opspec_jax import functions
+from opspec_jax.layers import functions
 from support.layers import LOCAL, Batch, run_ranks
 
 SCRIPT = Path(__file__).with_name("jax_shards.py")

@@ -8,7 +8,8 @@ from paddle import nn
 
 import opspec
 import opspec_paddle
-from opspec_paddle import ABN, BatchNorm2D, HSwish, InPlaceABN, InPlaceABNSync, functions
+from opspec_paddle import ABN, BatchNorm2D, HSwish, InPlaceABN, InPlaceABNSync
+from opspec_paddle.layers import functions
 from support.layers import LOCAL, Batch
 from support.paddle_layers import Static, build, run
 

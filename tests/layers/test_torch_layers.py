@@ -13,7 +13,8 @@ from torch.testing import assert_close
 
 import opspec
 import opspec_torch
-from opspec_torch import ABN, BatchNorm2d, HSwish, InPlaceABN, InPlaceABNSync, functions
+from opspec_torch import ABN, BatchNorm2d, HSwish, InPlaceABN, InPlaceABNSync
+from opspec_torch.layers import functions
 from support.layers import LOCAL, Batch, example
 from support.torch_layers import build, run
 

@@ -9,7 +9,8 @@ from unittest import mock
 import torch
 from torch import distributed, nn
 
-from opspec_torch import InPlaceABNSync, active_group, functions, set_active_group
+from opspec_torch import InPlaceABNSync, active_group, set_active_group
+from opspec_torch.layers import functions
 from support.layers import CHANNELS, Batch, Notes, sharded
 from support.torch_layers import build, run
 

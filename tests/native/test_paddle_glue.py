@@ -7,7 +7,7 @@ import paddle
 import pytest
 
 import opspec
-from opspec_paddle import native_shim
+from opspec_paddle.native import shim as native_shim
 
 OPS = opspec.load("paddle-native")
 X = np.random.default_rng(0).standard_normal((2, 4, 6, 6), np.float32)

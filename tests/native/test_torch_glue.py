@@ -5,7 +5,8 @@ from torch.autograd import forward_ad
 import opspec
 from opspec_native import calls
 from opspec_native.library import native
-from opspec_torch import native_autograd, native_kernels
+from opspec_torch.native import autograd as native_autograd
+from opspec_torch.native import kernels as native_kernels
 
 OPS = opspec.load("torch-native")
 WINDOW = {"stride": (2, 1), "padding": ((1, 0), (1, 1)), "dilation": (1, 1), "layout": "NCHW"}

@@ -10,7 +10,7 @@ from opspec_conformance.formats.casefile import load_call
 from opspec_conformance.resnet import network
 from opspec_conformance.resnet.run import Request, prepare
 from opspec_conformance.resnet.training import Trainer
-from opspec_paddle.adapter import PaddleBackend
+from opspec_paddle.backend.adapter import PaddleBackend
 from support.resnet import TINY, WEIGHTS, first_fault, run_tiny
 
 

@@ -31,7 +31,7 @@ class Contender:
         return opspec.load(self.backend, device=self.device, tf32=self.tf32)
 
 
-_STOCK_TORCH = "opspec_torch.native_peer:InPlacePeer"
+_STOCK_TORCH = "opspec_torch.native.peer:InPlacePeer"
 CONTENDERS = (
     Contender("torch", "torch", _STOCK_TORCH),
     Contender("torch.compile", "torch", _STOCK_TORCH, "inductor"),

@@ -1,0 +1,1 @@
+"""What JAX layers are built from."""

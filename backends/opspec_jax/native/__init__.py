@@ -1,0 +1,1 @@
+"""The glue between this framework and our own kernels."""

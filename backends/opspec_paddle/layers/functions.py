@@ -1,0 +1,138 @@
+"""The functions of `opspec_torch.layers.functions` for Paddle, in dygraph and in a Program."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import paddle
+from paddle.nn import functional
+
+import opspec
+from opspec.adapter_kit import layers
+from opspec.ops.inplace_abn import OP as INPLACE_ABN
+from opspec.spec.layout import channel_axis
+from opspec.spec.op import Attrs
+from opspec_native import calls
+from opspec_paddle.backend.arrays import PADDLE
+from opspec_paddle.layers import sync
+
+__all__ = ["inplace_abn", "inplace_abn_sync"]
+
+_STOCK, _NATIVE = opspec.load("paddle"), layers.native_ops("paddle")
+if _NATIVE is not None:
+    from opspec_native.library import native
+    from opspec_paddle.native import kernels as native_kernels
+
+
+def _assign(value: Any, target: Any) -> None:
+    with paddle.no_grad():
+        paddle.assign(value, target)
+
+
+LIBRARY = layers.Library(PADDLE, paddle.stack, paddle.zeros_like, _assign)
+
+
+def inplace_abn(
+    x: Any,
+    weight: Any,
+    bias: Any,
+    running_mean: Any,
+    running_var: Any,
+    training: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+    activation: str = "leaky_relu",
+    activation_param: float = 0.01,
+    *,
+    layout: str = "NCHW",
+) -> Any:
+    """`activation(normalised * (abs(weight) + eps) + bias)`, which may overwrite `x`.
+
+    In training it also updates the running statistics; `momentum` weights the new batch.
+    """
+    settings = (training, momentum, eps, activation, activation_param)
+    return activated(x, weight, bias, running_mean, running_var, *settings, layout=layout)
+
+
+def inplace_abn_sync(
+    x: Any,
+    weight: Any,
+    bias: Any,
+    running_mean: Any,
+    running_var: Any,
+    training: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+    activation: str = "leaky_relu",
+    activation_param: float = 0.01,
+    group: Any = None,
+    *,
+    layout: str = "NCHW",
+) -> Any:
+    """`inplace_abn` on the statistics of every process in `group`, by default all of them."""
+    state = (weight, bias, running_mean, running_var)
+    settings = (training, momentum, eps, activation, activation_param)
+    return activated(x, *state, *settings, layout=layout, group=sync.shared_group(group))
+
+
+def activated(x: Any, *rest: Any, layout: str, group: Any = None) -> Any:
+    """`inplace_abn`'s arguments by position. With no group, nothing is synchronised."""
+    tensors, attrs = layers.abn_arguments(x, rest, layout)
+    is_shard = group is not None and bool(attrs["training"])
+    attrs = layers.check(INPLACE_ABN, _STOCK, tensors, attrs, is_shard=is_shard)
+    if paddle.in_dynamic_mode() and paddle.is_grad_enabled() and x.is_leaf and not x.stop_gradient:
+        raise layers.OverwriteError
+    if is_shard:
+        peers = sync.Processes(group, x, x.shape[channel_axis(x.ndim, attrs["layout"])])
+        passes = layers.Passes(LIBRARY, attrs, _kernel if _has_kernels(x) else None, peers)
+        y, *new = sync.normalise(passes, peers, tensors)
+    else:
+        y, *new = _ops_for(x).inplace_abn(*tensors, **attrs)
+    LIBRARY.store(attrs["training"], new, tensors[3:])
+    return y
+
+
+def batch_norm(x: Any, *rest: Any, layout: str, unbiased: bool = True) -> Any:
+    """By position: weight, bias, running_mean, running_var, training, momentum and eps."""
+    attrs = dict(zip(("training", "momentum", "eps"), rest[4:], strict=True))
+    y, *new = _ops_for(x).batch_norm(x, *rest[:4], **attrs, layout=layout, unbiased=unbiased)
+    LIBRARY.store(attrs["training"], new, rest[2:4])
+    return y
+
+
+def hswish(x: Any) -> Any:
+    return _ops_for(x).hswish(x) if _has_kernels(x) else functional.hardswish(x)
+
+
+def activate(x: Any, name: str, parameter: float) -> Any:
+    if name == "identity":
+        return x
+    if name == "relu":
+        return _STOCK.relu(x)
+    return (
+        _STOCK.elu(x, alpha=parameter) if name == "elu" else _STOCK.leaky_relu(x, slope=parameter)
+    )
+
+
+def _has_kernels(x: Any) -> bool:
+    if _NATIVE is None:
+        return False
+    # A Program's values have no place until it runs.
+    place = x.place if isinstance(x, paddle.Tensor) else paddle.framework._current_expected_place_()
+    if isinstance(place, (paddle.CPUPlace, paddle.CUDAPlace)):
+        on_cpu, on_gpu = isinstance(place, paddle.CPUPlace), isinstance(place, paddle.CUDAPlace)
+    else:
+        on_cpu, on_gpu = place.is_cpu_place(), place.is_gpu_place()
+    return bool(on_cpu or (on_gpu and native.cuda_status() != "not built"))
+
+
+def _ops_for(x: Any) -> opspec.Ops:
+    return _NATIVE if _NATIVE is not None and _has_kernels(x) else _STOCK
+
+
+def _kernel(name: str, attrs: Attrs, inputs: Sequence[Any], into: Any, skip: int) -> Sequence[Any]:
+    return native_kernels.run(calls.norm(**attrs).step(name, skip), inputs, into)
+
+
+# These branch on shapes alone, so `to_static` runs them as they are while it builds its Program.
+for _function in (inplace_abn, inplace_abn_sync, activated, batch_norm, hswish, activate, _assign):
+    paddle.jit.marker.unified(_function)

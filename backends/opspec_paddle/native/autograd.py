@@ -1,0 +1,82 @@
+"""Native kernels under Paddle's autograd."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import paddle
+
+from opspec_native import calls
+from opspec_native.calls import Launch
+from opspec_paddle.native import kernels as native_kernels
+
+
+@dataclass
+class _Record:
+    """What passes between `apply` and its PyLayer, which takes and returns only live tensors."""
+
+    call: Launch
+    inputs: Sequence[Any]
+    into: Any
+    wanted: list[bool]
+    outputs: Sequence[Any] = ()
+    versions: list[int | None] = field(default_factory=list)
+
+
+def _versions(tensors: Sequence[Any]) -> list[int | None]:
+    return [None if tensor is None else tensor.inplace_version for tensor in tensors]
+
+
+@paddle.jit.marker.unified(for_sot=False, for_ast=True)  # type: ignore[untyped-decorator]
+def apply(call: Launch, *inputs: Any) -> Sequence[Any]:
+    """Any kernel's outputs. The first output of an op's forward kernel is differentiable.
+
+    inplace_abn overwrites x in dygraph, unless x is strided or a leaf that needs a gradient.
+    """
+    if not paddle.in_dynamic_mode():
+        return native_kernels.run(call, inputs)
+    x = inputs[0]
+    wanted = [paddle.is_grad_enabled() and t is not None and not t.stop_gradient for t in inputs]
+    if call.kernel == "norm":
+        wanted[3:] = False, False  # running statistics have no gradient
+    in_place = calls.keeps_output(call) and x.is_contiguous() and not (wanted[0] and x.is_leaf)
+    if not any(wanted):
+        outputs = native_kernels.run(call, inputs, x if in_place else None)
+        if in_place:
+            x._bump_inplace_version()
+        return outputs
+    record = _Record(call, inputs, x if in_place else None, wanted)
+    live = _Layer.apply(record, *(t for t, needed in zip(inputs, wanted, strict=True) if needed))
+    remaining = iter(live if isinstance(live, (tuple, list)) else (live,))
+    outputs = [None if output is None else next(remaining, output) for output in record.outputs]
+    record.versions = _versions(calls.kept(call, inputs, outputs))
+    record.inputs = record.outputs = record.into = ()  # or backward would keep them all alive
+    return outputs
+
+
+class _Layer(paddle.autograd.PyLayer):  # type: ignore[misc]
+    @staticmethod
+    def forward(ctx: Any, record: _Record, *needing_gradients: Any) -> Any:
+        outputs = native_kernels.run(record.call, record.inputs, record.into)
+        if record.into is not None and not record.wanted[0]:
+            record.into._bump_inplace_version()  # Paddle does this for its own arguments
+            outputs[0] = record.into.detach()
+        ctx.record, record.outputs = record, outputs
+        ctx.save_for_backward(*calls.kept(record.call, record.inputs, outputs))
+        if record.call.kernel in calls.DIFFERENTIABLE:
+            return outputs[0]
+        return tuple(output for output in outputs if output is not None)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Any:
+        record = ctx.record
+        if record.call.kernel not in calls.DIFFERENTIABLE:
+            raise NotImplementedError(calls.NO_SECOND_DERIVATIVE)
+        kept = ctx.saved_tensor() if record.versions else ()
+        if _versions(kept) != record.versions:
+            raise RuntimeError(
+                "a tensor that a native op needs for backward was changed in place; "
+                "inplace_abn needs its output, so write `y = y + shortcut`, not `y += shortcut`"
+            )
+        found = apply(calls.backward(record.call, record.wanted), grads[0], *kept)
+        return tuple(found[slot] for slot, needed in enumerate(record.wanted) if needed)

@@ -1,0 +1,24 @@
+"""The `paddle-native` backend: our kernels on Paddle tensors."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import paddle
+
+from opspec_native.calls import Launch
+from opspec_native.ops import NativeOps
+from opspec_paddle.backend.adapter import PaddleBackend
+from opspec_paddle.native import autograd as native_autograd
+
+
+class NativePaddleBackend(NativeOps, PaddleBackend):
+    name = "paddle-native"
+
+    def apply(self, call: Launch, *inputs: Any) -> Sequence[Any]:
+        outputs: Sequence[Any] = native_autograd.apply(call, *inputs)
+        return outputs
+
+    def by_device(self, x: Any, cpu: Callable[[], Any], gpu: Callable[[], Any]) -> Any:
+        if paddle.in_dynamic_mode():
+            return gpu() if x.place.is_gpu_place() else cpu()
+        return cpu() if paddle.get_device() == "cpu" else gpu()

@@ -1,0 +1,87 @@
+"""Runs native kernels on Paddle tensors: directly in dygraph, through the shim in a Program."""
+
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import paddle
+
+from opspec_native import calls
+from opspec_native.calls import MAX_INPUTS, MAX_OUTPUTS, Launch
+from opspec_native.library import native
+from opspec_paddle.native import shim as native_shim
+
+
+def _specs(tensors: Sequence[Any]) -> list[calls.Spec | None]:
+    return [
+        None if t is None else (tuple(None if n < 0 else n for n in t.shape), t.dtype.name.lower())
+        for t in tensors
+    ]
+
+
+def _capsule(tensor: Any) -> object:
+    return None if tensor is None else tensor.get_tensor()._to_dlpack()
+
+
+def _dense(tensor: Any) -> Any:
+    if tensor is None or tensor.is_contiguous():
+        return tensor
+    with paddle.no_grad():
+        return tensor.clone()  # `contiguous` would turn the caller's view into a copy
+
+
+def run(call: Launch, inputs: Sequence[Any], into: Any = None) -> list[Any]:
+    """Run any kernel. `into` is the contiguous first input itself, to compute in place in dygraph.
+
+    In a Program a forward kernel's first output is differentiable. In dygraph nothing is.
+    """
+    if not paddle.in_dynamic_mode():
+        return _append_operator(call, inputs)
+    place, given = inputs[0].place, _specs(inputs)
+    outputs = [
+        into if slot == 0 and into is not None else spec and _empty(spec, place)
+        for slot, spec in enumerate(calls.output_specs(call, given))
+    ]
+    scratch, stream = None, 0
+    if place.is_gpu_place():
+        scratch = _empty(((native.scratch_bytes(*call, given, "cuda"),), "uint8"), place)
+        stream = paddle.device.cuda.current_stream(place).cuda_stream
+    read = [_capsule(_dense(tensor)) for tensor in inputs]
+    native.run(*call, read, [_capsule(tensor) for tensor in outputs], _capsule(scratch), stream)
+    return outputs
+
+
+def _empty(spec: calls.Spec, place: Any) -> Any:
+    return paddle._C_ops.empty(list(spec[0]), getattr(paddle, spec[1]), place)
+
+
+def _encoded(call: Launch, inputs: Sequence[Any], outputs: Sequence[Any]) -> str:
+    """The text that `Attributes` in shim.cpp reads."""
+    bits = [struct.unpack("q", struct.pack("d", value))[0] for value in call.floats]
+    words = [call.kernel, call.skip, len(call.ints), *call.ints, len(bits), *bits]
+    for specs, slots in ((inputs, MAX_INPUTS), (outputs, MAX_OUTPUTS)):
+        for spec in (*specs, *[None] * (slots - len(specs))):
+            shape, dtype = spec or ((1,), None)
+            words += [
+                calls.DTYPES.index(dtype),
+                len(shape),
+                *(-1 if n is None else n for n in shape),
+            ]
+    return " ".join(map(str, words))
+
+
+def _append_operator(call: Launch, inputs: Sequence[Any]) -> list[Any]:
+    native_shim.load()
+    given = _specs(inputs)
+    specs = calls.output_specs(call, given)
+    kept = "output" if calls.keeps_output(call) else "input"
+    placeholder = paddle.zeros([1], "float32")
+    padded = (*inputs, *[None] * (MAX_INPUTS - len(inputs)))
+    outputs = paddle._C_ops._run_custom_op(
+        f"opspec_keep_{'index' if call.kernel in ('max_pool2d', 'pad') else kept}",
+        *(placeholder if tensor is None else tensor for tensor in padded),
+        _encoded(call, given, specs),
+    )
+    for output in outputs[int(call.kernel in calls.DIFFERENTIABLE) :]:
+        output.stop_gradient = True
+    return [None if spec is None else outputs[slot] for slot, spec in enumerate(specs)]

@@ -1,0 +1,222 @@
+"""Functions with the signatures of the `inplace_abn` package, and those behind our layers."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+import opspec
+from opspec.adapter_kit import layers
+from opspec.adapter_kit.composed import Abn
+from opspec.ops.inplace_abn import OP as INPLACE_ABN
+from opspec.runtime.frameworks import is_traced
+from opspec.spec.op import Attrs
+from opspec_native import calls
+from opspec_torch.backend.arrays import TORCH
+from opspec_torch.layers import sync
+
+__all__ = ["inplace_abn", "inplace_abn_sync"]
+
+_STOCK, _NATIVE = opspec.load("torch"), layers.native_ops("torch")
+_NATIVE_DEVICES: tuple[str, ...] = ()
+if _NATIVE is not None:
+    from opspec_native.library import native
+    from opspec_torch.native import autograd as native_autograd
+    from opspec_torch.native import kernels as native_kernels
+
+    _NATIVE_DEVICES = ("cpu",) if native.cuda_status() == "not built" else ("cpu", "cuda")
+
+
+def _assign(value: Tensor, target: Tensor) -> None:
+    with torch.no_grad():
+        target.copy_(value)
+
+
+LIBRARY = layers.Library(TORCH, torch.stack, torch.zeros_like, _assign)
+
+
+def inplace_abn(
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    training: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+    activation: str = "leaky_relu",
+    activation_param: float = 0.01,
+) -> Tensor:
+    """Overwrite `x` with `activation(normalised * (abs(weight) + eps) + bias)`, and return it.
+
+    In training it also updates the running statistics. Backward keeps only the result.
+    """
+    state = (weight, bias, running_mean, running_var)
+    return activated(x, *state, training, momentum, eps, activation, activation_param)
+
+
+def inplace_abn_sync(
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    training: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+    activation: str = "leaky_relu",
+    activation_param: float = 0.01,
+    group: sync.Group | None = None,
+) -> Tensor:
+    """`inplace_abn` on the statistics of every process in `group`, by default all of them."""
+    state = (weight, bias, running_mean, running_var)
+    settings = (training, momentum, eps, activation, activation_param)
+    return activated(x, *state, *settings, group=sync.shared_group(group))
+
+
+def activated(
+    x: Tensor, *rest: Any, group: sync.Group | None = None, inplace: bool = True
+) -> Tensor:
+    """`inplace_abn`'s arguments by position. With no group, nothing is synchronised."""
+    tensors, attrs = layers.abn_arguments(x, rest, "NCHW")
+    is_shard = group is not None and bool(attrs["training"])
+    attrs = layers.check(INPLACE_ABN, _STOCK, tensors, attrs, is_shard=is_shard)
+    if _is_exporting() and not is_shard:
+        scale = Abn.of(attrs).scale(TORCH, tensors[1])
+        y = _stock_batch_norm(x, TORCH.like(scale, tensors[1]), *rest[1:7])
+        return activate(y, attrs["activation"], attrs["activation_param"])
+    peers = sync.Processes(group, x) if is_shard else None
+    passes = layers.Passes(LIBRARY, attrs, _kernel if _has_kernels(x) else None, peers)
+    new: list[Any] = []
+    if not any(is_traced(tensor) for tensor in tensors):
+        overwrites = inplace and _may_overwrite(x, tensors)
+        y = _Eager.apply(*tensors, passes, overwrites, new)  # type: ignore[no-untyped-call]
+    else:
+        # `mark_dirty` gives a graph's input a wrong gradient, and a graph reuses memory itself.
+        if is_shard:
+            y, *new = _Traced.apply(*tensors, passes)  # type: ignore[no-untyped-call]
+        else:
+            y, *new = _ops_for(x).inplace_abn(*tensors, **attrs)
+        if inplace and torch.compiler.is_compiling() and not _overlaps_itself(x):
+            y = x.copy_(y)
+    LIBRARY.store(attrs["training"], new, tensors[3:])
+    return y
+
+
+def batch_norm(x: Tensor, *rest: Any) -> Tensor:
+    """By position: weight, bias, running_mean, running_var, training, momentum and eps."""
+    if not _has_kernels(x) or _is_exporting():
+        return _stock_batch_norm(x, *rest)
+    training, momentum, eps = rest[4:]
+    y, *new = _ops_for(x).batch_norm(x, *rest[:4], training=training, momentum=momentum, eps=eps)
+    LIBRARY.store(training, new, rest[2:4])
+    return y
+
+
+def hswish(x: Tensor) -> Tensor:
+    if not _has_kernels(x) or _is_exporting():
+        return functional.hardswish(x)
+    return _ops_for(x).hswish(x)
+
+
+def activate(x: Tensor, name: str, parameter: float) -> Tensor:
+    """Apply an activation to a tensor that nothing else needs."""
+    if name in ("leaky_relu", "elu"):
+        function = functional.elu if name == "elu" else functional.leaky_relu
+        return function(x, parameter, parameter >= 0)  # in place, backward refuses one below 0
+    return functional.relu(x, True) if name == "relu" else x
+
+
+def _has_kernels(x: Any) -> bool:
+    return isinstance(x, Tensor) and x.device.type in _NATIVE_DEVICES
+
+
+def _ops_for(x: Tensor) -> opspec.Ops:
+    return _NATIVE if _NATIVE is not None and _has_kernels(x) else _STOCK
+
+
+def _is_exporting() -> bool:
+    """An exported model holds only torch's own ops, so that it runs without opspec."""
+    return bool(torch.compiler.is_exporting() or torch.jit.is_tracing())  # type: ignore[attr-defined, no-untyped-call]
+
+
+def _stock_batch_norm(x: Tensor, weight: Any, bias: Any, mean: Any, var: Any, *rest: Any) -> Tensor:
+    return functional.batch_norm(x, mean, var, weight, bias, *rest)
+
+
+def _kernel(name: str, attrs: Attrs, inputs: Sequence[Any], into: Any, skip: int) -> Sequence[Any]:
+    call = calls.norm(**attrs).step(name, skip)
+    if native_autograd._is_intercepted(inputs):
+        return native_autograd.apply(call, *inputs)
+    fits = into is not None and native_kernels.can_overwrite(call, into)
+    return native_kernels.run(call, inputs, into if fits else None)
+
+
+def _may_overwrite(x: Tensor, tensors: Sequence[Tensor | None]) -> bool:
+    """Autograd would object only after `x` was overwritten, so its rules are applied here."""
+    if torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors):
+        if any(t is not None and t.is_leaf and t.requires_grad for t in (x, x._base)):
+            raise layers.OverwriteError
+        autograd: Any = torch._C._autograd
+        if x._is_view() and autograd._get_creation_meta(x) != autograd.CreationMeta.DEFAULT:
+            return False  # such as one of the results of `chunk`
+    if x.is_inference() and not torch.is_inference_mode_enabled():
+        return False
+    return not _overlaps_itself(x)
+
+
+def _overlaps_itself(x: Tensor) -> bool:
+    if x.is_contiguous():
+        return False
+    if torch.compiler.is_compiling():  # where sizes may be symbols, which cannot be sorted
+        return any(stride == 0 for stride in x.stride())
+    reach = 0
+    for stride, size in sorted(zip(x.stride(), x.shape, strict=True)):
+        if size > 1 and stride <= reach:
+            return True
+        reach += stride * (size - 1)
+    return False
+
+
+def _gradients(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
+    *saved, count = ctx.saved_tensors
+    skip = sum(1 << slot for slot in range(3) if not ctx.needs_input_grad[slot])
+    return tuple(ctx.passes.backward(grad, *saved, count=count, skip=skip))
+
+
+class _Eager(torch.autograd.Function):
+    """Leaves the running statistics in `new`: a function that overwrites a view has one output."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Any, bias: Any, *rest: Any) -> Any:
+        *running, ctx.passes, overwrites, new = rest
+        into = x if overwrites else None
+        y, *new[:], stats, count = ctx.passes.forward(x, weight, bias, *running, into=into)
+        if overwrites:
+            y = x if y is x else x.copy_(y)
+            ctx.mark_dirty(x)
+        ctx.save_for_backward(y, weight, bias, stats, count)
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Any:
+        if torch.is_grad_enabled():
+            raise NotImplementedError(
+                "inplace_abn has no second derivative; drop create_graph=True"
+            )
+        return *_gradients(ctx, grads[0]), *[None] * 5
+
+
+class _Traced(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Any, bias: Any, *rest: Any) -> Any:
+        *running, ctx.passes = rest
+        y, mean, variance, stats, count = ctx.passes.forward(x, weight, bias, *running)
+        ctx.save_for_backward(y, weight, bias, stats, count)
+        return y, mean, variance
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Any:
+        return *_gradients(ctx, grads[0]), None, None, None
