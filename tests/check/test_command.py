@@ -32,7 +32,7 @@ def test_the_ten_line_backend_conforms_and_missing_ops_are_unsupported(tmp_path)
     result = run("check", f"{ROOT}/examples/tiny_backend.py:Tiny", "--json", tmp_path / "r.json")
     report = json.loads((tmp_path / "r.json").read_text())
     assert result.returncode == 0, result.stdout
-    assert report["format"] == 1
+    assert report["format"] == 2
     assert {(r["op"] == "hswish", r["status"]) for r in report["results"]} == {
         (True, "pass"),
         (False, "unsupported"),
@@ -158,7 +158,7 @@ def test_shards_merge_into_the_whole_run(tmp_path):
     suite = ElementTree.parse(tmp_path / "all.xml").find("testsuite")
     assert int(suite.get("failures")) == len(suite.findall("*/failure")) == statuses(whole)["fail"]
     assert "shard 2/2 of mine" in run("merge", parts[0]).stderr
-    parts[0].write_text(json.dumps(whole | {"format": 2}))
+    parts[0].write_text(json.dumps(whole | {"format": 3}))
     assert "upgrade" in run("merge", parts[0]).stderr
 
 

@@ -96,7 +96,7 @@ def test_a_baseline_brings_its_settings_and_refuses_others(command, baseline):
     [
         ({"format": 2}, "format 2"),
         ({"inputs": "other"}, "other weights or data"),
-        ({"backends": {"numpy": {}}}, "not a whole baseline"),
+        ({"backends": {"numpy": {}}}, "backends.numpy.versions: is missing"),
     ],
 )
 def test_an_unusable_baseline_is_refused(command, baseline, tmp_path, change, message):

@@ -1,17 +1,31 @@
-"""The result of a check: what `--json` stores and every other report is drawn from."""
+"""The result of a check: what `--json` stores and every other report is drawn from.
+
+These dataclasses are the stored report's schema. A field that format 1 lacks needs a default.
+"""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated
+
+from annotated_types import MinLen
 
 from opspec.files import InputError
-from opspec_conformance.engine.outcome import BAD, Outcome, Status, Verdict
-from opspec_conformance.formats import documents
+from opspec_conformance.engine.outcome import BAD, ErrorMap, Outcome, Status, Verdict
+from opspec_conformance.formats import documents, schema
+from opspec_conformance.formats.schema import Count
+from opspec_conformance.reporting.text import counted
 
-FORMAT = 1
+FORMAT = 2
 _KIND = "check report"
+# The fields with a default that format 1 stored too.
+_IN_FORMAT_1 = {
+    *("seed", "shards", "interrupted", "backends", "results", "groups", "notes"),
+    *("message", "share", "gradients", "error_map"),
+    *("device", "accuracy", "borrowed", "graph_modes", "environment"),
+    *("vacuous", "not_run", "left_out"),
+}
 
 
 @dataclass
@@ -40,7 +54,7 @@ class Group:
     values: list[str]
     message: str
     replay: str
-    error_map: dict[str, Any] | None = None
+    error_map: ErrorMap | None = None
     cause_id: str | None = None
 
     @property
@@ -58,20 +72,72 @@ class Subject:
     borrowed: Sequence[str] = ()
     graph_modes: Sequence[str] = ()
     environment: dict[str, str] = field(default_factory=dict)
-    vacuous: int = 0  # passes whose bound proves nothing
-    not_run: int = 0
-    left_out: int = 0  # by the sample of shapes
+    vacuous: Count = 0  # passes whose bound proves nothing
+    not_run: Count = 0
+    left_out: Count = 0  # by the sample of shapes
+    exported: Count = 0  # cases that `verify` looked for an output of
+    missing: Count = 0  # of those, the ones without
+    misnamed: Count = 0  # outputs that lack their gradients, and hold tensors of unknown names
+
+
+@dataclass
+class Options:
+    """All that the user chose which changes the cases or their verdicts. Shards must agree."""
+
+    ops: Sequence[str] = ()
+    dtypes: Sequence[str] = ()
+    strata: Sequence[str] = ()
+    cases: Sequence[str] = ()
+    every_shape: bool = False
+    budget: float = 0.0  # seconds
+    known: Sequence[str] = ()  # the patterns of the known failures
+
+    def __post_init__(self) -> None:
+        # The order of repeated flags changes nothing.
+        for name, value in vars(self).items():
+            if isinstance(value, (list, tuple)):
+                setattr(self, name, sorted(set(value)))
+
+
+@dataclass
+class Run:
+    """One backend under one set of options, whether or not it ran in shards."""
+
+    backend: str
+    device: str
+    accuracy: list[str]
+    options: Options | None
+
+    def differences(self, other: "Run") -> str:
+        """Those of this run's settings that the other's lack."""
+        if self.options is None or other.options is None:
+            return "recorded options" if self.options else "format 1, which records no options"
+        mine, theirs = (
+            vars(options) | {"device": run.device, "accuracy in effect": run.accuracy}
+            for run, options in ((self, self.options), (other, other.options))
+        )
+        return ", ".join(f"{key} {value}" for key, value in mine.items() if value != theirs[key])
 
 
 @dataclass
 class CheckReport:
     seed: int = 0
-    shards: list[list[int]] = field(default_factory=lambda: [[1, 1]])
+    shards: Annotated[list[tuple[Count, Count]], MinLen(1)] = field(
+        default_factory=lambda: [(1, 1)]
+    )
     interrupted: bool = False
     backends: list[Subject] = field(default_factory=list)
     results: list[Result] = field(default_factory=list)
     groups: list[Group] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    options: Options | None = None  # None in format 1, and where merged runs differ in them
+    merged: list[Run] = field(default_factory=list)  # what `merge` made this report of
+
+    @property
+    def runs(self) -> list[Run]:
+        return self.merged or [
+            Run(one.name, one.device, sorted(one.accuracy), self.options) for one in self.backends
+        ]
 
     def add(self, subject: Subject, op: str, case: str, outcome: Outcome) -> None:
         if outcome.status is Status.VACUOUS:
@@ -106,7 +172,11 @@ class CheckReport:
     @property
     def verdict(self) -> Verdict:
         verdict = Verdict.of(result.status for result in self.results)
-        partial = self.interrupted or self.unchecked or any(one.not_run for one in self.backends)
+        partial = (
+            self.interrupted
+            or self.unchecked
+            or any(one.not_run or one.misnamed for one in self.backends)
+        )
         return Verdict.UNDECIDED if partial and verdict is Verdict.CONFORMS else verdict
 
     @property
@@ -120,6 +190,9 @@ class CheckReport:
         else:
             word = "Nothing was checked" if self.unchecked or not self.results else "Incomplete"
             word += f" on {', '.join(self.unchecked)}" if self.unchecked else ""
+        if missing := sum(one.missing for one in self.backends):
+            exported = sum(one.exported for one in self.backends)
+            word += f" (only {exported - missing:,} of {exported:,} cases have an output)"
         return f"{word}{' (interrupted)' * self.interrupted}: {tally or 'no cases'}."
 
     def remarks(self) -> list[str]:
@@ -146,6 +219,10 @@ class CheckReport:
                     subject.vacuous
                 ),
                 f"{subject.not_run} cases were not run": subject.not_run,
+                f"unknown names stand in place of the gradients in "
+                f"{counted(subject.misnamed, 'output file')}; rename or remove them": (
+                    subject.misnamed
+                ),
                 f"{subject.left_out:,} cases were left out, as each new shape costs a compilation; "
                 "--every-shape runs them": subject.left_out,
             }
@@ -153,81 +230,36 @@ class CheckReport:
         return lines + self.notes
 
     def to_json(self) -> str:
-        fields = vars(self) | {
-            "backends": [asdict(subject) for subject in self.backends],
-            "results": [vars(result) for result in self.results],
-            "groups": [asdict(group) for group in self.groups],
-        }
-        return documents.dumps({"kind": _KIND, "format": FORMAT, **fields}) + "\n"
+        return documents.dumps({"kind": _KIND, "format": FORMAT, **vars(self)}) + "\n"
 
     @staticmethod
     def read(path: Path) -> "CheckReport":
-        fields = documents.parse(documents.read_text(path), path, _KIND, FORMAT)
-        try:
-            report = CheckReport(
-                int(fields["seed"]),
-                [[int(index), int(count)] for index, count in fields["shards"]],
-                bool(fields["interrupted"]),
-                [Subject(**item) for item in fields["backends"]],
-                [Result(**_with_status(item)) for item in fields["results"]],
-                [Group(**_with_status(item)) for item in fields["groups"]],
-                list(fields["notes"]),
-            )
-        except (KeyError, TypeError, ValueError) as error:
-            raise InputError(f"{path}: a damaged report: {error!r}") from error
+        document = documents.parse(documents.read_text(path), path, _KIND, FORMAT)
+        old = document["format"] == 1
+        report = schema.load(
+            CheckReport, document, path, may_lack=lambda key: old and key not in _IN_FORMAT_1
+        )
+        for contradiction in report._contradictions():
+            raise InputError(f"{path}: {contradiction}")
         return report
 
-
-def _with_status(fields: dict[str, Any]) -> dict[str, Any]:
-    return fields | {"status": Status(fields["status"])}
-
-
-def merge(reports: Sequence[CheckReport]) -> CheckReport:
-    """One report from those of several shards or backends."""
-    if len({report.seed for report in reports}) > 1:
-        raise InputError("these reports used different seeds, so their cases are not the same")
-    _check_shards(reports)
-    subjects: dict[str, Subject] = {}
-    results: dict[tuple[str, str], Result] = {}
-    groups: dict[tuple[str, ...], Group] = {}
-    for report in reports:
-        for subject in report.backends:
-            known = subjects.setdefault(
-                subject.name, replace(subject, vacuous=0, not_run=0, left_out=0)
-            )
-            known.vacuous += subject.vacuous
-            known.not_run += subject.not_run
-            known.left_out += subject.left_out
-        for result in report.results:
-            earlier = results.get((result.backend, result.case))
-            if earlier is None or earlier.status not in BAD:  # a failure is never overwritten
-                results[result.backend, result.case] = result
-        for group in report.groups:
-            first = groups.setdefault((group.backend, group.op, group.status, group.title), group)
-            first.cases = _unique([*first.cases, *group.cases])
-            first.shared = [fact for fact in first.shared if fact in group.shared]
-    return CheckReport(
-        reports[0].seed,
-        [[1, 1]],
-        any(report.interrupted for report in reports),
-        list(subjects.values()),
-        list(results.values()),
-        list(groups.values()),
-        _unique(note for report in reports for note in report.notes),
-    )
-
-
-def _check_shards(reports: Sequence[CheckReport]) -> None:
-    seen: dict[tuple[str, int], set[int]] = defaultdict(set)
-    for report in reports:
-        for subject in report.backends:
-            for index, count in report.shards:
-                seen[subject.name, count].add(index)
-    for (name, count), indices in seen.items():
-        if len(indices) < count:
-            missing = next(index for index in range(1, count + 1) if index not in indices)
-            raise InputError(f"shard {missing}/{count} of {name} is not among these reports")
-
-
-def _unique(items: Iterable[str]) -> list[str]:
-    return list(dict.fromkeys(items))
+    def _contradictions(self) -> Iterator[str]:
+        for number, (index, count) in enumerate(self.shards):
+            if not 1 <= index <= count:
+                yield f"shards[{number}]: there is no shard {index}/{count}"
+        names = {subject.name for subject in self.backends}
+        for number, result in enumerate(self.results):
+            if result.backend not in names:
+                yield f"results[{number}].backend: {result.backend!r} is no name in backends"
+            if result.status is Status.VACUOUS:
+                yield f"results[{number}].status: vacuous cases are only counted, in backends"
+            if result.status is Status.PASS and (
+                result.share is None or not 0 <= result.share <= 1
+            ):
+                yield f"results[{number}].share: a pass uses from 0 to 1 of its bound"
+        fails = self.verdict is Verdict.FAULT
+        for number, group in enumerate(self.groups):
+            if group.backend not in names:
+                yield f"groups[{number}].backend: {group.backend!r} is no name in backends"
+            if group.status in BAD and not fails:
+                yield f"groups[{number}].status: is {group.status}, as no status in results is"

@@ -16,7 +16,7 @@ from opspec_conformance.cases.families import FAMILIES
 from opspec_conformance.cases.plan import Selection, further, plan
 from opspec_conformance.check.explain import explain
 from opspec_conformance.check.known import Entry, find, stale
-from opspec_conformance.check.report import CheckReport, Subject
+from opspec_conformance.check.report import CheckReport, Options, Subject
 from opspec_conformance.check.runner import Passes, Runner, batches
 from opspec_conformance.check.script import save_reproducers
 from opspec_conformance.check.worker import CaseWorker
@@ -37,9 +37,21 @@ class Session:
     # Given a backend's name and its number of cases, returns what to call after each case.
     start_task: Callable[[str, int], Callable[[], None]] = lambda name, total: lambda: None
 
+    @property
+    def options(self) -> Options:
+        return Options(
+            ops=self.selection.ops,
+            dtypes=self.selection.dtypes,
+            strata=self.selection.strata,
+            cases=self.selection.cases,
+            every_shape=self.every_shape,
+            budget=self.budget,
+            known=[entry.pattern for entry in self.known],
+        )
+
     def run(self, targets: Sequence[Target], optional: bool = False) -> CheckReport:
         """Check each backend. With `optional`, one that does not load is only noted."""
-        report = CheckReport(self.selection.seed, [list(self.selection.shard)])
+        report = CheckReport(self.selection.seed, [self.selection.shard], options=self.options)
         # Each worker has a core to itself, and idle threads would spin on the others.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")

@@ -21,12 +21,12 @@ def export(
     """Write cases as files, for a backend that is not in Python. The dtype defaults to float32."""
     from opspec.files import InputError
     from opspec_conformance.cases.plan import Selection, plan
-    from opspec_conformance.check import exchange
+    from opspec_conformance.check.export import export as export_cases
 
     selection = Selection(op or (), dtype or (), stratum or (), case or (), seed)
     sketches = plan(selection, dtype or ("float32",), graphs=False)
     if not sketches:
         raise InputError("no case matches these filters")
     with Progress() as progress:
-        exchange.export(folder, sketches, progress.begin("export", len(sketches)))
+        export_cases(folder, sketches, progress.begin("export", len(sketches)))
     console.print(plain(f"Wrote {len(sketches)} cases. Start at {folder / 'manifest.json'}."))

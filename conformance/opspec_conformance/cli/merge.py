@@ -19,10 +19,14 @@ def merge(
     junit: Junit = None,
 ) -> None:
     """Join the reports of several shards or backends."""
-    from opspec_conformance.check import report
+    from opspec_conformance.check import merge as merging
     from opspec_conformance.check.known import read_known, stale
+    from opspec_conformance.check.report import CheckReport
 
     check_writable(json, html, junit)
-    merged = report.merge([report.CheckReport.read(path) for path in reports])
+    read = {path: CheckReport.read(path) for path in reports}
+    for path in merging.outdated(read, json):
+        del read[path]
+    merged = merging.merge(read)
     merged.notes += stale(read_known(known), merged.results)
     finish(merged, json, html, junit)

@@ -26,12 +26,12 @@ def verify(
     from opspec.errors import unknown_name
     from opspec.files import InputError
     from opspec.spec.rounding import ACCURACIES
-    from opspec_conformance.check import exchange
     from opspec_conformance.check.report import Subject
+    from opspec_conformance.check.verify import verify as verify_outputs
 
     check_writable(json, html, junit)
     for declared in accuracy or ():
         if declared not in ACCURACIES:
             raise InputError(unknown_name("accuracy", declared, ACCURACIES))
     subject = Subject(name, accuracy=accuracy or ())
-    finish(exchange.verify(folder, outputs or folder / "outputs", subject), json, html, junit)
+    finish(verify_outputs(folder, outputs or folder / "outputs", subject), json, html, junit)

@@ -19,7 +19,7 @@ from opspec_conformance.causes.cause import Cause
 from opspec_conformance.engine.causes import name_cause
 from opspec_conformance.engine.execute import Misbehaviour, execute
 from opspec_conformance.engine.judge import Results, expected_for, judge
-from opspec_conformance.engine.outcome import Outcome, Status
+from opspec_conformance.engine.outcome import ErrorMap, Outcome, Status
 
 _MESSAGE_LIMIT = 1500
 _MAP_SIZE = (32, 96)
@@ -120,7 +120,7 @@ def _is_ours(frame: FrameType) -> bool:
     return package in ("opspec", "opspec_conformance")
 
 
-def _error_map(name: str, expected: Expected, actual: Array | None) -> dict[str, Any]:
+def _error_map(name: str, expected: Expected, actual: Array | None) -> ErrorMap:
     """Where the errors lie, with the last axis across and the others down.
 
     Each cell is the worst of its block: 0 within the bound, then 1 to 3 as it gets worse.
@@ -131,4 +131,4 @@ def _error_map(name: str, expected: Expected, actual: Array | None) -> dict[str,
         step = -(-levels.shape[axis] // limit)
         levels = np.maximum.reduceat(levels, np.arange(0, levels.shape[axis], step), axis)
     rows = ["".join(map(str, row)) for row in levels]
-    return {"tensor": name, "shape": list(expected.value.shape), "rows": rows}
+    return ErrorMap(name, list(expected.value.shape), rows)

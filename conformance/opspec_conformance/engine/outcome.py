@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import IntEnum, StrEnum
-from typing import Any
 
 from opspec.expected import is_gradient
 from opspec_conformance.causes.cause import Cause
@@ -92,6 +91,15 @@ class Finding:
 
 
 @dataclass(frozen=True)
+class ErrorMap:
+    """Where a tensor's errors lie: a digit for each block, from 0 (within the bound) to 3."""
+
+    tensor: str
+    shape: list[int]
+    rows: list[str]
+
+
+@dataclass(frozen=True)
 class Outcome:
     status: Status
     message: str = ""
@@ -99,7 +107,7 @@ class Outcome:
     cause: Cause | None = None
     findings: tuple[Finding, ...] = ()  # one for each tensor that was judged
     stopped_in_backward: bool = False  # whether the backward pass raised or broke the contract
-    error_map: dict[str, Any] | None = None
+    error_map: ErrorMap | None = None
     digest: bytes = b""  # of a pass's results, where another backend may give the same
 
     @property

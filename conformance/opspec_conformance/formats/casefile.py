@@ -1,7 +1,8 @@
 """A call as one safetensors file, which `opspec replay` runs again."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,55 +11,74 @@ from opspec.ops import OPS
 from opspec.spec.call import Call
 from opspec.spec.dtypes import Array
 from opspec_conformance.cases.views import VIEWS
-from opspec_conformance.formats import documents
+from opspec_conformance.formats import documents, schema
 from opspec_conformance.formats.tensorfile import read_tensors, write_tensors
 
 FORMAT = 1
 _KIND = "case"
 
 
-def encode(call: Call, prefix: str = "") -> tuple[dict[str, Any], dict[str, Array]]:
-    """A call as a JSON object and the tensors that go with it."""
+@dataclass
+class Header:
+    """All of a call but its tensors. A field that a later format adds needs a default."""
+
+    op: str
+    attrs: dict[str, Any]
+    views: dict[str, str]
+    mode: str | None
+    before: "list[Header]"
+
+
+def encode(call: Call, prefix: str = "") -> tuple[Header, dict[str, Array]]:
+    """A call as its header and the tensors that go with it."""
     tensors = {prefix + name: array for name, array in call.tensors.items()}
     before = []
     for number, earlier in enumerate(call.before):
-        fields, arrays = encode(earlier, f"{prefix}before{number}.")
-        before.append(fields)
+        header, arrays = encode(earlier, f"{prefix}before{number}.")
+        before.append(header)
         tensors |= arrays
-    fields = {"op": call.op.name, "attrs": call.public_attrs, "views": dict(call.views)}
-    return fields | {"mode": call.mode, "before": before}, tensors
+    return Header(call.op.name, call.public_attrs, dict(call.views), call.mode, before), tensors
 
 
-def decode(fields: Mapping[str, Any], tensors: Mapping[str, Array], prefix: str = "") -> Call:
-    op = OPS.find(fields["op"]).holding(
-        {key.removeprefix(prefix) for key in tensors if key.startswith(prefix)}
-    )
-    attrs = {key: documents.restore_number(value) for key, value in fields["attrs"].items()}
+def decode(header: Header, tensors: Mapping[str, Array], where: str, prefix: str = "") -> Call:
+    """`where` starts an error's text, and the header's key follows it."""
+    names = {key.removeprefix(prefix) for key in tensors if key.startswith(prefix)}
+    with _blaming(f"{where}op"):
+        op = OPS.find(header.op).holding(names)
+    attrs = {key: documents.restore_number(value) for key, value in header.attrs.items()}
     inputs = [tensors.get(prefix + name) for name in op.inputs]
-    call = Call.of(op, *inputs, grad=tensors.get(f"{prefix}grad"), **attrs)
-    if unknown := set(fields["views"].values()) - set(VIEWS):
-        raise ValueError(f"unknown view {unknown.pop()!r}")
+    with _blaming(f"{where}attrs, or the tensors"):
+        call = Call.of(op, *inputs, grad=tensors.get(f"{prefix}grad"), **attrs)
+    for name, view in header.views.items():
+        if name not in call.tensors or view not in VIEWS:
+            raise InputError(f"{where}views: no tensor {name!r} has a view {view!r}")
     before = tuple(
-        decode(earlier, tensors, f"{prefix}before{number}.")
-        for number, earlier in enumerate(fields["before"])
+        decode(earlier, tensors, f"{where}before[{number}].", f"{prefix}before{number}.")
+        for number, earlier in enumerate(header.before)
     )
-    return replace(call, views=fields["views"], mode=fields["mode"], before=before)
+    return replace(call, views=header.views, mode=header.mode, before=before)
+
+
+@contextmanager
+def _blaming(key: str) -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{key}: {error}") from error
 
 
 def save_call(call: Call, path: str | Path, actual: Mapping[str, Any] | None = None) -> None:
     """Save a call, and beside it what a backend computed, as `actual.<name>`."""
-    fields, tensors = encode(call)
+    header, tensors = encode(call)
     tensors |= {
         f"actual.{key}": value for key, value in (actual or {}).items() if value is not None
     }
-    document = {"kind": _KIND, "format": FORMAT, **fields}
+    document = {"kind": _KIND, "format": FORMAT, **vars(header)}
     write_tensors(path, tensors, {"opspec": documents.dumps(document)})
 
 
 def load_call(path: str | Path) -> Call:
     tensors, metadata = read_tensors(path)
-    fields = documents.parse(metadata.get("opspec", "{}"), Path(path), _KIND, FORMAT)
-    try:
-        return decode(fields, tensors)
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
-        raise InputError(f"{path}: not a valid case: {error}") from error
+    document = documents.parse(metadata.get("opspec", "{}"), Path(path), _KIND, FORMAT)
+    header = schema.load(Header, document, Path(path), may_lack=lambda key: True)
+    return decode(header, tensors, f"{path}: ")

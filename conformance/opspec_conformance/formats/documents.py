@@ -2,17 +2,20 @@
 
 import json
 import math
+from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Any
 
 from opspec.files import InputError
 
 MAX_BYTES = 512 << 20
-_NON_FINITE = ("nan", "inf", "-inf")
+NON_FINITE = ("nan", "inf", "-inf")
 
 
 def jsonable(value: Any) -> Any:
-    """`value` with NaN and the infinities as strings, since JSON has no such numbers."""
+    """`value` with dataclasses as objects, and NaN and the infinities as strings."""
+    if is_dataclass(value):
+        value = vars(value)
     if isinstance(value, dict):
         return {key: jsonable(item) for key, item in value.items()}
     if isinstance(value, (list, tuple)):
@@ -21,7 +24,7 @@ def jsonable(value: Any) -> Any:
 
 
 def restore_number(value: Any) -> Any:
-    return float(value) if isinstance(value, str) and value in _NON_FINITE else value
+    return float(value) if isinstance(value, str) and value in NON_FINITE else value
 
 
 def dumps(document: Any, indent: int | None = None) -> str:
@@ -49,9 +52,11 @@ def parse(text: str, source: Path, kind: str, newest: int) -> dict[str, Any]:
     except (ValueError, RecursionError) as error:
         raise InputError(f"{source}: not valid JSON: {error}") from error
     if not isinstance(document, dict) or document.get("kind") != kind:
-        raise InputError(f"{source}: not an opspec {kind}")
+        raise InputError(f'{source}: not an opspec {kind}, which has "kind": "{kind}"')
     version = document.get("format")
-    if not isinstance(version, int) or not 1 <= version <= newest:
+    if type(version) is not int or version < 1:
+        raise InputError(f"{source}: format: should be a whole number from 1")
+    if version > newest:
         raise InputError(
             f"{source}: has format {version!r}, and this opspec reads up to format {newest}; "
             "upgrade opspec"

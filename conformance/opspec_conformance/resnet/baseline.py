@@ -4,13 +4,14 @@ import hashlib
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated
 
 import numpy as np
+from annotated_types import MinLen
 
 from opspec.files import InputError, write_text
 from opspec.spec.dtypes import Array
-from opspec_conformance.formats import documents
+from opspec_conformance.formats import documents, schema
 from opspec_conformance.resnet.results import (
     BaselineResult,
     Comparison,
@@ -36,7 +37,7 @@ def digest(arrays: Iterable[Array]) -> str:
 class Fingerprint:
     """Digests of one mode's results: one for each step, and for the first step's tensors."""
 
-    steps: dict[str, str] = field(default_factory=dict)
+    steps: Annotated[dict[str, str], MinLen(1)] = field(default_factory=dict)
     first_step: dict[str, str] = field(default_factory=dict)
 
     def add(self, step: Step, results: Results) -> None:
@@ -59,15 +60,15 @@ class Record:
     """One backend's entry."""
 
     versions: dict[str, str]
-    losses: list[float]
-    modes: dict[str, Fingerprint]
+    losses: Annotated[list[float], MinLen(1)]
+    modes: Annotated[dict[str, Fingerprint], MinLen(1)]
 
 
 @dataclass
 class Baseline:
     settings: Settings
     inputs: str  # a digest of the first weights and of every batch
-    backends: dict[str, Record] = field(default_factory=dict)
+    backends: Annotated[dict[str, Record], MinLen(1)] = field(default_factory=dict)
 
     def save(self, path: Path) -> None:
         document = {"kind": KIND, "format": FORMAT} | asdict(self)
@@ -84,21 +85,15 @@ class Baseline:
 
 def read_baseline(path: Path) -> Baseline:
     document = documents.parse(documents.read_text(path, MAX_BYTES), path, KIND, FORMAT)
-    try:
-        backends = {name: _record(**entry) for name, entry in document["backends"].items()}
-        return Baseline(Settings(**document["settings"]), document["inputs"], backends)
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise InputError(f"{path} is not a whole baseline from --save-baseline") from error
-
-
-def _record(versions: Any, losses: Any, modes: Any) -> Record:
-    prints = {
-        name: Fingerprint(dict(entry["steps"]), dict(entry["first_step"]))
-        for name, entry in modes.items()
-    }
-    if not prints or not losses or not all(one.steps for one in prints.values()):
-        raise ValueError("no results")
-    return Record(dict(versions), [float(loss) for loss in losses], prints)
+    baseline = schema.load(Baseline, document, path)
+    for name, record in baseline.backends.items():
+        for mode, prints in record.modes.items():
+            # A step that is not listed would never be compared.
+            steps = map(str, range(1, baseline.settings.steps + 1))
+            if step := next((step for step in steps if step not in prints.steps), None):
+                key = f"backends.{name}.modes.{mode}.steps"
+                raise InputError(f"{path}: {key}: lacks step {step} of settings.steps")
+    return baseline
 
 
 def judge_change(
