@@ -9,6 +9,7 @@ from opspec.files import InputError, write_text
 from opspec_conformance.cases.sketch import Sketch
 from opspec_conformance.cases.views import lay_out
 from opspec_conformance.engine.judge import expected_for
+from opspec_conformance.engine.signals import carry_on, on_signals
 from opspec_conformance.formats import casefile, manifest
 from opspec_conformance.formats.manifest import ExportedCase, Manifest
 from opspec_conformance.formats.tensorfile import write_tensors
@@ -29,8 +30,7 @@ def export(folder: Path, sketches: Sequence[Sketch], advance: Callable[[], None]
                 undo.callback(_remove_if_empty, path)
                 path.mkdir(exist_ok=True)
         (folder / "cases").mkdir()
-        undo.callback(shutil.rmtree, folder / "cases", ignore_errors=True)
-        undo.callback((folder / manifest.NAME).unlink, missing_ok=True)
+        undo.callback(_remove_export, folder)
         cases = []
         for number, sketch in enumerate(sketches):
             cases.append(_export_case(folder / "cases" / f"{number:05}.safetensors", sketch))
@@ -41,6 +41,12 @@ def export(folder: Path, sketches: Sequence[Sketch], advance: Callable[[], None]
 
 def _is_content(path: Path) -> bool:
     return path.name != "lost+found"  # which a freshly made file system holds
+
+
+def _remove_export(folder: Path) -> None:
+    with on_signals(carry_on):  # `timeout` sends its signal twice
+        (folder / manifest.NAME).unlink(missing_ok=True)
+        shutil.rmtree(folder / "cases", ignore_errors=True)
 
 
 def _remove_if_empty(folder: Path) -> None:

@@ -20,21 +20,25 @@ def outdated(reports: Reports, output: Path | None = None) -> list[Path]:
     `output` is the one of them that the new report will overwrite.
     """
     direct = {path: report for path, report in reports.items() if not report.merged}
+    _check_shards(direct)
     runs = [run for report in direct.values() for run in report.runs]
+    cases = {(r.backend, r.case) for report in direct.values() for r in report.results}
     found = []
     for path, report in reports.items():
+        if path in direct:
+            continue
         again = [run in runs for run in report.merged]
-        if again and (path == output or all(again)):
+        own = {(result.backend, result.case) for result in report.results}
+        if path == output or (all(again) and own <= cases):
             found.append(path)
-        elif any(again):
+        elif any(again) and own & cases:
             raise InputError(
-                f"{path}: is an earlier merge, of which these reports repeat a part; "
+                f"{path}: is an earlier merge, of which the other reports repeat a part; "
                 "leave out either"
             )
     if output in found:
-        kept = [report for path, report in reports.items() if path not in found]
-        _check_shards(direct)
-        if lost := sorted(set(reports[output].counts()).difference(*(r.counts() for r in kept))):
+        kept = [report.counts() for path, report in reports.items() if path not in found]
+        if lost := sorted(set(reports[output].counts()).difference(*kept)):
             raise InputError(
                 f"{output}: is an earlier merge, and alone holds {lost[0][0]} on {lost[0][1]}; "
                 "delete it, or write to another file"

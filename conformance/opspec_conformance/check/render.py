@@ -1,7 +1,6 @@
 """A report for the terminal, as HTML and as JUnit XML."""
 
 from collections import Counter
-from pathlib import Path
 from xml.etree import ElementTree
 
 from rich import box
@@ -9,7 +8,6 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from opspec.files import write_text
 from opspec_conformance.check.report import CheckReport, Group, Subject
 from opspec_conformance.engine.outcome import BAD, Status
 from opspec_conformance.reporting import pages
@@ -51,12 +49,6 @@ def _show_group(group: Group, console: Console) -> None:
     lines += [*group.call.splitlines(), *(f"  {line}" for line in group.values)]
     lines += [*group.message.splitlines(), f"replay: {group.replay}"]
     console.print("".join(f"  {plain(line)}\n" for line in lines))
-
-
-def write(report: CheckReport, json: Path | None, html: Path | None, junit: Path | None) -> None:
-    for path, render in ((json, CheckReport.to_json), (html, to_html), (junit, to_junit)):
-        if path is not None:
-            write_text(path, render(report))
 
 
 def to_html(report: CheckReport) -> str:

@@ -1,6 +1,7 @@
 """A failure as a case file, and as a script that needs only NumPy and the backend."""
 
 import base64
+import itertools
 import re
 import zlib
 from collections.abc import Sequence
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from opspec.files import write_text
+from opspec.ops import OPS
 from opspec.spec.call import Call
 from opspec.spec.dtypes import Array, widen
 from opspec_conformance.cases.views import lay_out
@@ -20,6 +22,7 @@ from opspec_conformance.formats.casefile import save_call
 from opspec_conformance.workers.target import Profile, Target
 
 _LISTED_VALUES = 200
+SAVED_NAMES = rf"\w*_({'|'.join(OPS)})_\d+\.(py|safetensors)"
 
 _PREAMBLE = '''\
 """Reproduces a failure that `opspec check` found. It exits with 0 once the fault is mended."""
@@ -85,17 +88,28 @@ def judge(name, tensor, dtype, value, bound):
 
 
 def save_reproducers(
-    folder: Path, target: Target, profile: Profile, explained: Sequence[Explained]
+    folder: Path, target: Target, profile: Profile, explained: Sequence[Explained], taken: set[str]
 ) -> list[str]:
-    """Write each group's minimal case and script, and return a line that says where."""
+    """Write each group's minimal case and script, and return a line that says where.
+
+    `taken` collects the names that this run has used, as two backends' names may differ only in
+    what a file name drops.
+    """
     lines = []
     for number, (group, call, outcome) in enumerate(explained, 1):
-        stem = folder / re.sub(r"\W", "_", f"{profile.name[-60:]}_{group.op}_{number}")
-        save_call(call, stem.with_suffix(".safetensors"))
+        start = re.sub(r"\W", "_", f"{profile.name[-60:]}_{group.op}")
+        names = (f"{start}_{free}" for free in itertools.count(number))
+        stem = folder / next(name for name in names if name.lower() not in taken)
+        taken.add(stem.name.lower())
         gradients = outcome.fails_backward or outcome.status is not Status.FAIL
         gradients = gradients and call.grad is not None
-        write_text(stem.with_suffix(".py"), script(call, target, profile.accuracy, gradients))
-        lines.append(f"saved {stem}.py and .safetensors: {group.title}")
+        try:
+            save_call(call, stem.with_suffix(".safetensors"))
+            write_text(stem.with_suffix(".py"), script(call, target, profile.accuracy, gradients))
+        except OSError as error:
+            lines.append(f"{stem}.py was not saved: {error.strerror}")
+        else:
+            lines.append(f"saved {stem}.py and .safetensors: {group.title}")
     return lines
 
 

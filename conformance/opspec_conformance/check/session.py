@@ -3,8 +3,6 @@
 import contextlib
 import itertools
 import os
-import signal
-import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -36,6 +34,7 @@ class Session:
     every_shape: bool = False
     # Given a backend's name and its number of cases, returns what to call after each case.
     start_task: Callable[[str, int], Callable[[], None]] = lambda name, total: lambda: None
+    _saved: set[str] = field(default_factory=set, init=False)
 
     @property
     def options(self) -> Options:
@@ -55,7 +54,7 @@ class Session:
         # Each worker has a core to itself, and idle threads would spin on the others.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-        with _stopping_on_signals(self.limits.stop), contextlib.ExitStack() as stack:
+        with contextlib.ExitStack() as stack:
             workers = [stack.enter_context(CaseWorker(target, self.limits)) for target in targets]
             with contextlib.suppress(Stopped):
                 loaded = self._load(workers, optional, report)
@@ -139,7 +138,9 @@ class Session:
         explained = explain(first, profile, cases)
         report.groups += [one.group for one in explained]
         if self.save is not None:
-            report.notes += save_reproducers(self.save, first.target, profile, explained)
+            report.notes += save_reproducers(
+                self.save, first.target, profile, explained, self._saved
+            )
 
 
 def _hints(profile: Profile, selection: Selection) -> Iterator[str]:
@@ -151,15 +152,3 @@ def _hints(profile: Profile, selection: Selection) -> Iterator[str]:
             yield f"{profile.name}: {op} was not checked, as no package declares its cases"
     if absent := [dtype for dtype in selection.dtypes if dtype not in profile.dtypes]:
         yield f"{profile.name}: its dtypes do not include {' or '.join(absent)}"
-
-
-@contextlib.contextmanager
-def _stopping_on_signals(stop: threading.Event) -> Iterator[None]:
-    """Turn Ctrl-C and SIGTERM into an orderly stop, so that the partial report is written."""
-    numbers = (signal.SIGINT, signal.SIGTERM)
-    previous = [signal.signal(number, lambda *_: stop.set()) for number in numbers]
-    try:
-        yield
-    finally:
-        for number, handler in zip(numbers, previous, strict=True):
-            signal.signal(number, handler)

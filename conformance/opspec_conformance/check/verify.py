@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from threading import Event
 
 from opspec.expected import is_gradient
 from opspec.files import InputError
@@ -18,7 +19,12 @@ from opspec_conformance.reporting.text import counted
 _SHOWN_NAMES = 8
 
 
-def verify(folder: Path, outputs: Path, subject: Subject) -> CheckReport:
+def files_read(folder: Path, outputs: Path) -> list[Path]:
+    cases = list((folder / "cases").glob("*.safetensors"))
+    return [folder / manifest.NAME, *cases, *(outputs / file.name for file in cases)]
+
+
+def verify(folder: Path, outputs: Path, subject: Subject, stop: Event | None = None) -> CheckReport:
     path = folder / manifest.NAME
     listed = Manifest.read(path)
     if not outputs.is_dir():
@@ -31,6 +37,10 @@ def verify(folder: Path, outputs: Path, subject: Subject) -> CheckReport:
         if not (outputs / file.name).is_file():
             subject.missing += 1
             report.add(subject, case.op, case.id, Outcome(Status.UNSUPPORTED, "no output file"))
+            continue
+        if stop is not None and stop.is_set():
+            report.interrupted = True
+            subject.not_run += 1
             continue
         call, given = _read_case(case, file, where)
         try:

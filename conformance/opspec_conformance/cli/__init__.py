@@ -1,12 +1,16 @@
 """The `opspec` command. Each subcommand is the function of its name in the module of its name."""
 
 import importlib
+import io
 import sys
+from contextlib import redirect_stderr, redirect_stdout
 from typing import Annotated, NoReturn
 
 import typer
 
 from opspec_conformance.cli.common import console, errors, plain
+from opspec_conformance.cli.streams import Forgiving
+from opspec_conformance.engine.signals import interrupt, on_signals
 
 _COMMANDS = (
     "check",
@@ -20,6 +24,7 @@ _COMMANDS = (
     "show",
     "doctor",
 )
+_INTERRUPTED = 130  # what typer makes of a KeyboardInterrupt
 
 
 def _show_version(wanted: bool) -> None:
@@ -53,8 +58,32 @@ def build_app() -> typer.Typer:
 
 
 def main() -> NoReturn:
+    out, err = Forgiving(sys.stdout or io.StringIO()), Forgiving(sys.stderr or io.StringIO())
+    with redirect_stdout(out), redirect_stderr(err):
+        code = _exit_code()
+        out.flush()
+        # A reader that left early has all that it wanted. A full disk has lost the text.
+        if out.error and not isinstance(out.error, BrokenPipeError):
+            errors.print(f"opspec: the output was not written: {plain(out.error.strerror)}")
+            code = code or 2
+        err.flush()
+    sys.exit(code)
+
+
+def _exit_code() -> int:
+    """0 and 1 are verdicts, so only a command that came to its end gives those."""
     try:
-        build_app()(prog_name="opspec")
+        with on_signals(interrupt):
+            build_app()(prog_name="opspec")
+    except KeyboardInterrupt:
+        errors.print("opspec: interrupted")
+    except SystemExit as stop:
+        if stop.code == _INTERRUPTED:
+            errors.print("opspec: interrupted")
+        elif isinstance(stop.__context__, typer.Exit):
+            return stop.__context__.exit_code
+        elif stop.code != 2:  # wrong usage, which typer has explained
+            errors.print(f"opspec: ended early, by {plain(repr(stop.__context__ or stop))}")
     except Exception as error:
         from opspec import BackendError, SpecError
         from opspec.files import InputError
@@ -63,6 +92,4 @@ def main() -> NoReturn:
             errors.print(f"opspec: {plain(error)}")
         else:
             errors.print_exception()
-        # Never 1, which would say that something was checked and found wrong.
-        sys.exit(2)
-    sys.exit(0)
+    return 2

@@ -1,6 +1,7 @@
 """`opspec bench`."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -9,11 +10,11 @@ import typer
 from opspec_conformance.cli.common import (
     Device,
     Json,
-    check_writable,
     console,
     errors,
     plain,
 )
+from opspec_conformance.cli.outputs import check_writable, conclude
 from opspec_conformance.cli.progress import Progress
 
 
@@ -58,7 +59,7 @@ def bench(
 
     from rich.table import Table
 
-    from opspec.files import InputError, write_text
+    from opspec.files import InputError
     from opspec_conformance.bench import contenders, gpu, problems, results, timing
 
     check_writable(json, markdown)
@@ -87,23 +88,29 @@ def bench(
     else:
         machine = gpu.measure_machine(field[0].load(), threads, rounds)
     measured = []
-    with Progress() as progress:
+    with suppress(KeyboardInterrupt), Progress() as progress:
         advance = progress.begin("timing", len(chosen))
         for problem in chosen:
             measured.append(results.measure(problem, field, machine, rounds))
             advance()
 
-    table = Table(*results.headings(field), box=None, pad_edge=False)
-    for column in table.columns[2:]:
-        column.justify = "right"
-    for result in measured:
-        table.add_row(*results.cells(result, field))
-    console.print(
-        f"{results.describe(machine)}.\nMilliseconds, forward plus backward, in float32.\n"
+    def show() -> None:
+        table = Table(*results.headings(field), box=None, pad_edge=False)
+        for column in table.columns[2:]:
+            column.justify = "right"
+        for result in measured:
+            table.add_row(*results.cells(result, field))
+        console.print(
+            f"{results.describe(machine)}.\nMilliseconds, forward plus backward, in float32.\n"
+        )
+        table.width = console.measure(table, options=console.options.update_width(400)).maximum
+        console.print(table, crop=False)
+        if len(measured) < len(chosen):
+            console.print(f"Interrupted after {len(measured)} of {len(chosen)} problems.")
+
+    conclude(
+        2 * (len(measured) < len(chosen)),
+        show,
+        (json, lambda: dumps(results.as_json(machine, measured), indent=1)),
+        (markdown, lambda: results.as_markdown(machine, measured, field)),
     )
-    table.width = console.measure(table, options=console.options.update_width(400)).maximum
-    console.print(table, crop=False)
-    if json:
-        write_text(json, dumps(results.as_json(machine, measured), indent=1))
-    if markdown:
-        write_text(markdown, results.as_markdown(machine, measured, field))

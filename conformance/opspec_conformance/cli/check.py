@@ -12,8 +12,8 @@ from opspec_conformance.cli.common import (
     Html,
     Json,
     Tf32,
-    check_writable,
 )
+from opspec_conformance.cli.outputs import Saved, backend_files, check_folder, check_writable
 from opspec_conformance.cli.progress import Progress
 
 _DEFAULT_BACKENDS = ("torch", "paddle", "jax", "native")
@@ -61,12 +61,16 @@ def check(
     from opspec import BackendError
     from opspec_conformance.cases.plan import Selection
     from opspec_conformance.check.known import read_known
+    from opspec_conformance.check.script import SAVED_NAMES
     from opspec_conformance.check.session import Session
     from opspec_conformance.engine.cores import usable_cores
+    from opspec_conformance.engine.signals import on_signals
     from opspec_conformance.workers.target import Target
     from opspec_conformance.workers.worker import Limits
 
-    check_writable(json, html, junit, save and save / "script.py")
+    reads = [known, *backend_files(backends or ())]
+    check_writable(json, html, junit, reads=reads, saves=Saved(save, SAVED_NAMES))
+    check_folder(save)
     selection = Selection(op or (), dtype or (), stratum or (), case or (), seed, _shard(shard))
     targets = [Target(spec, device, tf32) for spec in dict.fromkeys(backends or _DEFAULT_BACKENDS)]
     session = Session(
@@ -78,12 +82,13 @@ def check(
         save,
         every_shape,
     )
-    with Progress() as progress:
-        session.start_task = progress.begin
-        report = session.run(targets, optional=not backends)
-    if device == "cuda" and not report.backends and not report.interrupted:
-        raise BackendError("no installed backend finds a CUDA device")
-    selecting.finish(report, json, html, junit)
+    with on_signals(session.limits.stop.set):  # an orderly stop, with a partial report
+        with Progress() as progress:
+            session.start_task = progress.begin
+            report = session.run(targets, optional=not backends)
+        if device == "cuda" and not report.backends and not report.interrupted:
+            raise BackendError("no installed backend finds a CUDA device")
+        selecting.finish(report, json, html, junit)
 
 
 def _shard(text: str) -> tuple[int, int]:

@@ -18,7 +18,6 @@ __all__ = [
     "Html",
     "Json",
     "Tf32",
-    "check_writable",
     "console",
     "errors",
     "load_ops",
@@ -41,17 +40,3 @@ def load_ops(name: str, device: str | None = None, tf32: bool = False) -> "Ops":
     os.environ.setdefault("GLOG_minloglevel", "2")
     warnings.filterwarnings("ignore", "Tensor do not have 'place'")
     return opspec.load(name, device=device, tf32=tf32)
-
-
-def check_writable(*paths: Path | None) -> None:
-    """Refuse a report's path before the run, not after it."""
-    from opspec.files import InputError
-
-    for path in paths:
-        if path is None:
-            continue
-        if path.is_dir():
-            raise InputError(f"{path}: is a folder; name a file")
-        folder = next(parent for parent in path.absolute().parents if parent.exists())
-        if not path.exists() and not (folder.is_dir() and os.access(folder, os.W_OK)):
-            raise InputError(f"{path}: cannot write in {folder}")

@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
@@ -11,11 +11,11 @@ from opspec_conformance.cli.common import (
     Html,
     Json,
     Tf32,
-    check_writable,
     console,
     load_ops,
     plain,
 )
+from opspec_conformance.cli.outputs import backend_files, check_writable, conclude
 from opspec_conformance.cli.progress import Progress
 
 if TYPE_CHECKING:
@@ -63,16 +63,13 @@ def compare(
     """Find where a port first differs, and whether that is rounding or a fault."""
     from opspec.files import InputError
 
-    check_writable(json, html)
     texts = (*files, *(actual or ()))
-    inputs = {Path(name).resolve() for text in texts for name in (text, text.partition("=")[2])}
-    for path in (json, html):
-        if path is not None and path.resolve() in inputs:
-            raise InputError(f"{path}: is an input, which the report would overwrite")
+    inputs = [name for text in texts for name in (text, text.partition("=")[2])]
+    check_writable(json, html, reads=[*inputs, *backend_files(on or ())])
     if op is not None:
         if html is not None:
             raise InputError("--html plots a model's layers, so it does not go with --op")
-        code = _one_op(op, files, attr or [], actual or [], dtype, on or [], device, tf32, json)
+        _one_op(op, files, attr or [], actual or [], dtype, on or [], device, tf32, json)
     elif attr or actual or dtype:
         raise InputError("--attr, --actual and --dtype go with --op")
     elif len(files) > 2:
@@ -82,8 +79,7 @@ def compare(
     elif device and not on:
         raise InputError("--device says where --on runs")
     else:
-        code = _traces(files, on[0] if on else None, device, tf32, json, html)
-    raise typer.Exit(code)
+        _traces(files, on[0] if on else None, device, tf32, json, html)
 
 
 def _traces(
@@ -93,8 +89,7 @@ def _traces(
     tf32: bool,
     json: Path | None,
     html: Path | None,
-) -> int:
-    from opspec.files import write_text
+) -> NoReturn:
     from opspec.trace.reader import TraceFile
     from opspec_conformance.compare.audit import Auditor, audit_report
     from opspec_conformance.compare.report import as_html, as_json, as_lines
@@ -114,13 +109,12 @@ def _traces(
             report = audit_report(sides[0], auditor)
         else:
             report = compare_traces(sides[0], sides[1], auditor)
-    for line, style in as_lines(report):
-        console.print(plain(line), style=style or None)
-    if json is not None:
-        write_text(json, as_json(report))
-    if html is not None:
-        write_text(html, as_html(report))
-    return report.verdict
+
+    def show() -> None:
+        for line, style in as_lines(report):
+            console.print(plain(line), style=style or None)
+
+    conclude(report.verdict, show, (json, lambda: as_json(report)), (html, lambda: as_html(report)))
 
 
 def _one_op(
@@ -133,9 +127,8 @@ def _one_op(
     device: str | None,
     tf32: bool,
     json: Path | None,
-) -> int:
+) -> NoReturn:
     from opspec import BackendError
-    from opspec.files import write_text
     from opspec.runtime.loading import registered
     from opspec_conformance.compare import one_op
     from opspec_conformance.engine.assess import Assessor
@@ -162,17 +155,18 @@ def _one_op(
             results: Arrays = {}
             outcome = assessor.attempt(backend, results=results)
             lines += one_op.lines_of(assessor, backend.name, outcome, results, backend.accuracy)
-    console.print(plain(call), style="bold")
-    _print_lines(lines)
-    if json is not None:
-        write_text(json, one_op.as_json(call, lines))
-    return Verdict.of(line.status for line in lines)
+    conclude(
+        Verdict.of(line.status for line in lines),
+        lambda: _print_lines(str(call), lines),
+        (json, lambda: one_op.as_json(call, lines)),
+    )
 
 
-def _print_lines(lines: list["Line"]) -> None:
+def _print_lines(call: str, lines: list["Line"]) -> None:
     from rich.table import Table
     from rich.text import Text
 
+    console.print(plain(call), style="bold")
     table = Table("backend", "tensor", "largest error", "share of bound", "", box=None)
     for line in lines:
         numbers = ["" if value is None else f"{value:.2g}" for value in (line.error, line.share)]

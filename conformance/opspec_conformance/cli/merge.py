@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from opspec_conformance.cli.common import Html, Json, check_writable
+from opspec_conformance.cli.common import Html, Json, errors, plain
+from opspec_conformance.cli.outputs import check_writable, identity
 from opspec_conformance.cli.selecting import Junit, finish
 
 
@@ -23,9 +24,14 @@ def merge(
     from opspec_conformance.check.known import read_known, stale
     from opspec_conformance.check.report import CheckReport
 
-    check_writable(json, html, junit)
-    read = {path: CheckReport.read(path) for path in reports}
-    for path in merging.outdated(read, json):
+    files = {identity(path): path for path in reports}  # so that none counts twice
+    read = {path: CheckReport.read(path) for path in files.values()}
+    outdated = merging.outdated(read, files.get(identity(json)) if json else None)
+    overwritten = json and identity(json)
+    inputs = [path for path in read if path not in outdated or identity(path) != overwritten]
+    check_writable(json, html, junit, reads=[known, *inputs])
+    for path in outdated:
+        errors.print(plain(f"left out {path}, an earlier merge that the other reports replace"))
         del read[path]
     merged = merging.merge(read)
     merged.notes += stale(read_known(known), merged.results)

@@ -11,10 +11,10 @@ from opspec_conformance.cli.common import (
     Html,
     Json,
     Tf32,
-    check_writable,
     console,
     load_ops,
 )
+from opspec_conformance.cli.outputs import Saved, backend_files, check_writable, conclude
 from opspec_conformance.cli.progress import Progress
 
 _FRAMEWORKS = ("torch", "paddle", "jax")
@@ -71,17 +71,16 @@ def resnet(
     html: Html = None,
 ) -> None:
     """Train a ResNet eagerly and as a graph, and name the first layer that is wrong."""
-    from opspec.files import InputError, write_text
+    from opspec.files import InputError
     from opspec_conformance.engine.outcome import Verdict
     from opspec_conformance.formats import documents
     from opspec_conformance.resnet import report as reporting
     from opspec_conformance.resnet.run import Request, run
 
-    check_writable(json, html, save_baseline)
-    outputs = [path.resolve() for path in (json, html, save_baseline) if path]
-    inputs = {Path(path).resolve() for path in (baseline, weights, data) if path}
-    if len(set(outputs) - inputs) < len(outputs):
-        raise InputError("each output needs a file of its own, which is not one of the inputs")
+    inputs = [baseline, weights, data, *_images(data), *backend_files(backends or ())]
+    check_writable(
+        json, html, save_baseline, reads=inputs, saves=Saved(cases, r"resnet-.*\.safetensors")
+    )
     if not backends:
         backends = [name for name in _FRAMEWORKS if find_spec(name)]
         if not backends:
@@ -107,9 +106,15 @@ def resnet(
     loaded = {name: load_ops(name, device, tf32) for name in backends}
     with Progress() as progress:
         report = run(loaded, request, progress.show)
-    reporting.print_report(report, console)
-    if json:
-        write_text(json, documents.dumps(report.to_json(), indent=1) + "\n")
-    if html:
-        write_text(html, reporting.html(report))
-    raise typer.Exit(Verdict.of([report.status]))
+    conclude(
+        Verdict.of([report.status]) or (Verdict.UNDECIDED if report.baseline_lost else 0),
+        lambda: reporting.print_report(report, console),
+        (json, lambda: documents.dumps(report.to_json(), indent=1) + "\n"),
+        (html, lambda: reporting.html(report)),
+    )
+
+
+def _images(data: Path | None) -> list[Path]:
+    """All in a folder of images, but the reports that an earlier run may have left there."""
+    files = data.glob("*/**/*") if data else ()
+    return [file for file in files if file.suffix not in (".json", ".html")]

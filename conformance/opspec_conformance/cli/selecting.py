@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 import typer
 
 from opspec_conformance.cli.common import console
+from opspec_conformance.cli.outputs import Output, conclude
 
 if TYPE_CHECKING:
     from opspec_conformance.check.report import CheckReport
@@ -23,12 +24,15 @@ Timeout = Annotated[
 
 
 def finish(
-    report: "CheckReport", json: Path | None, html: Path | None, junit: Path | None
+    report: "CheckReport", json: Path | None, html: Path | None, junit: Path | None, *more: Output
 ) -> NoReturn:
     from opspec_conformance.check import render
 
-    try:
-        render.write(report, json, html, junit)
-    finally:
-        render.show(report, console)
-    raise typer.Exit(report.verdict)
+    conclude(
+        report.verdict,
+        lambda: render.show(report, console),
+        (json, report.to_json),
+        (html, lambda: render.to_html(report)),
+        (junit, lambda: render.to_junit(report)),
+        *more,
+    )

@@ -1,12 +1,15 @@
 """`opspec verify`"""
 
 from pathlib import Path
+from threading import Event
 from typing import Annotated
 
 import typer
 
-from opspec_conformance.cli.common import Html, Json, check_writable
+from opspec_conformance.cli.common import Html, Json
+from opspec_conformance.cli.outputs import check_writable
 from opspec_conformance.cli.selecting import Junit, finish
+from opspec_conformance.engine.signals import on_signals
 
 
 def verify(
@@ -27,11 +30,15 @@ def verify(
     from opspec.files import InputError
     from opspec.spec.rounding import ACCURACIES
     from opspec_conformance.check.report import Subject
+    from opspec_conformance.check.verify import files_read
     from opspec_conformance.check.verify import verify as verify_outputs
 
-    check_writable(json, html, junit)
+    outputs = outputs or folder / "outputs"
+    check_writable(json, html, junit, reads=files_read(folder, outputs))
     for declared in accuracy or ():
         if declared not in ACCURACIES:
             raise InputError(unknown_name("accuracy", declared, ACCURACIES))
     subject = Subject(name, accuracy=accuracy or ())
-    finish(verify_outputs(folder, outputs or folder / "outputs", subject), json, html, junit)
+    stop = Event()
+    with on_signals(stop.set):  # an orderly stop, with a partial report
+        finish(verify_outputs(folder, outputs, subject, stop), json, html, junit)

@@ -103,6 +103,8 @@ class ResNetReport:
     comparisons: list[Comparison] = field(default_factory=list)
     baseline: list[BaselineResult] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    # No field, and so not stored: the notes say why the baseline could not be written.
+    baseline_lost = False
 
     @property
     def status(self) -> Status:

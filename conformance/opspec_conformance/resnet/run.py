@@ -99,8 +99,12 @@ def run(
             anchor = regression
 
     if request.save_baseline and report.status is Status.PASS:
-        new.save(request.save_baseline)
-        report.notes.append(f"saved the baseline {request.save_baseline}")
+        try:
+            new.save(request.save_baseline)
+            report.notes.append(f"saved the baseline {request.save_baseline}")
+        except OSError as error:
+            report.notes.append(f"{request.save_baseline} was not written: {error.strerror}")
+            report.baseline_lost = True
     elif request.save_baseline:
         report.notes.append("no baseline was saved, as only a passing run can be one")
     return report
