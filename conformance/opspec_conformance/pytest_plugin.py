@@ -58,14 +58,21 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     marker = metafunc.definition.get_closest_marker("opspec")
     if marker is None:
         raise pytest.UsageError("a test that takes opspec_case needs @pytest.mark.opspec(BACKEND)")
-    cases = _cases(metafunc.config.getoption("opspec_seed"), *marker.args, **marker.kwargs)
+    seed, folder = metafunc.config.getoption("opspec_seed"), metafunc.definition.path.parent
+    cases = _cases(seed, folder, *marker.args, **marker.kwargs)
     if not cases:
         raise pytest.UsageError("@pytest.mark.opspec selects no case that the backend implements")
     metafunc.parametrize("opspec_case", cases, ids=[case.id for case in cases])
 
 
+def _located(file: str | Path, folder: Path) -> Path:
+    """Beside the test, or else from the working folder."""
+    return folder / file if (folder / file).exists() else Path(file)
+
+
 def _cases(
     seed: int,
+    folder: Path,
     backend: Any,
     ops: Sequence[str] = (),
     dtypes: Sequence[str] = (),
@@ -77,8 +84,12 @@ def _cases(
     from opspec_conformance.check.known import find, read_known
     from opspec_conformance.workers.target import Profile
 
+    if isinstance(backend, str):
+        file, _, name = backend.rpartition(":")
+        backend = f"{_located(file, folder)}:{name}" if file.endswith(".py") else backend
+    known = None if known is None else _located(known, folder)
     loaded = opspec.load(backend).backend
-    profile, entries = Profile.of(loaded), read_known(None if known is None else Path(known))
+    profile, entries = Profile.of(loaded), read_known(known)
     selection = Selection(ops or profile.ops, dtypes, strata, seed=seed)
     cases = []
     for sketch in plan(selection, profile.dtypes, bool(profile.graph_modes)):

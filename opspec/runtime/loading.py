@@ -1,6 +1,5 @@
 """Find a backend by its registered name, its module or its file."""
 
-import hashlib
 import importlib
 import importlib.util
 import os
@@ -12,12 +11,16 @@ from typing import Any
 
 from opspec.errors import BackendError, one_line, unknown_name
 from opspec.runtime.backend import Backend
+from opspec.runtime.backend_files import import_file
 from opspec.runtime.frontend import Ops
 from opspec.spec.dtypes import FLOATS
 from opspec.spec.rounding import ACCURACIES
 
 _DEVICES = ("cpu", "cuda")
-_EXTRAS = ("torch", "paddle", "jax")
+# The extra that installs each module.
+_EXTRAS = {name: name for name in ("torch", "paddle", "jax", "onnxruntime")} | {
+    "onnx": "onnxruntime"
+}
 
 
 def registered() -> dict[str, EntryPoint]:
@@ -31,6 +34,15 @@ def load(
 
     On `device="cuda"`, TF32 is off unless `tf32` asks for it.
     """
+    try:
+        return _load(backend, device, tf32)
+    except SystemExit as stop:
+        raise BackendError(
+            f"backend {backend!r} called sys.exit({stop.code!r}) while it loaded"
+        ) from stop
+
+
+def _load(backend: str | Backend | type[Backend], device: str | None, tf32: bool) -> Ops:
     found = _find(backend) if isinstance(backend, str) else backend
     if isinstance(found, type) and issubclass(found, Backend):
         try:
@@ -66,7 +78,7 @@ def _find(name: str) -> Any:
         if isinstance(error, ModuleNotFoundError) and error.name in _EXTRAS:
             raise BackendError(
                 f"backend {name!r} needs {error.name}, which is not installed: "
-                f"pip install 'opspec[{error.name}]'"
+                f"pip install 'opspec[{_EXTRAS[error.name]}]'"
             ) from error
         raise BackendError(f"cannot import backend {name!r}: {one_line(error)}") from error
     if not hasattr(module, attribute):
@@ -86,20 +98,7 @@ def _import_file(path: Path) -> ModuleType:
     path = path.expanduser().resolve()
     if not path.is_file():
         raise BackendError(f"no such backend file: {path}")
-    # The file's own name could shadow a real module: people do call it torch.py.
-    name = f"opspec_backend_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
-    if name not in sys.modules:
-        spec = importlib.util.spec_from_file_location(name, path)
-        assert spec is not None and spec.loader is not None
-        if str(path.parent) not in sys.path:
-            sys.path.append(str(path.parent))  # for the modules that lie beside it
-        sys.modules[name] = module = importlib.util.module_from_spec(spec)
-        try:
-            spec.loader.exec_module(module)
-        except BaseException:
-            del sys.modules[name]
-            raise
-    return sys.modules[name]
+    return import_file(path, ("numpy", "ml_dtypes", *_EXTRAS))
 
 
 def _check_declarations(backend: Backend) -> None:
