@@ -5,12 +5,14 @@ import re
 import numpy as np
 import pytest
 import skimage.data
+import tifffile
 from PIL import Image
 
 import opspec
 from opspec.files import InputError
 from opspec_conformance.formats.tensorfile import write_tensors
-from opspec_conformance.resnet.data import load_image, read_dataset
+from opspec_conformance.resnet.data import read_dataset
+from opspec_conformance.resnet.images import load_image
 from opspec_conformance.resnet.run import Request, prepare
 from opspec_conformance.resnet.training import Trainer
 from support.resnet import TINY, WEIGHTS, run_tiny
@@ -98,6 +100,82 @@ def test_bit_depth_and_orientation_do_not_change_an_image(tmp_path):
     plain = load_image(tmp_path / "plain.png", 16)
     for name in ("deep.png", "turned.png"):
         np.testing.assert_allclose(load_image(tmp_path / name, 16), plain, atol=1e-5)
+
+
+GREY = np.arange(256).reshape(16, 16)
+
+
+@pytest.mark.parametrize(
+    ("pixels", "options"),
+    [
+        (np.float32(GREY / 255), {}),
+        (np.float32(GREY / 255), {"byteorder": ">"}),
+        (np.float32(1 - GREY / 255), {"photometric": "miniswhite"}),
+        (np.float32(GREY), {}),
+        (np.uint16(GREY * 257), {"byteorder": ">"}),
+        (np.uint16(np.dstack([GREY * 257] * 3)), {}),
+        (np.int32(GREY * 257), {}),
+        (np.int32(GREY / 255 * (2**31 - 1)), {}),
+        (np.uint32(GREY * 0x01010101), {}),
+    ],
+)
+def test_a_deep_tiff_loads_like_its_8_bit_form(tmp_path, pixels, options):
+    Image.fromarray(np.uint8(GREY)).save(tmp_path / "plain.png")
+    tifffile.imwrite(tmp_path / "deep.tif", pixels, **options)
+    loaded = [load_image(tmp_path / name, 8) for name in ("deep.tif", "plain.png")]
+    np.testing.assert_allclose(*loaded, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("pixels", "message"),
+    [
+        (np.float32(GREY / 10), "floats from 0 to 25.5"),
+        (np.float32(GREY / 255 * 2 - 1), "floats from -1 to 1"),
+        (np.float32(GREY * np.nan), "NaN"),
+        (np.int16(GREY - 100), "signed 16-bit integers from -100 to 155"),
+        (np.int32(GREY), "32-bit integers from 0 to 255"),
+        (np.float32(np.dstack([GREY / 255] * 3)), "32-bit colour"),
+    ],
+)
+def test_a_tiff_with_no_clear_white_is_refused(tmp_path, pixels, message):
+    tifffile.imwrite(tmp_path / "deep.tif", pixels, photometric="rgb" if pixels.ndim == 3 else None)
+    with pytest.raises(InputError, match=message):
+        load_image(tmp_path / "deep.tif", 8)
+
+
+def with_images(root, folders):
+    for folder in folders.split():
+        (root / folder).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(np.uint8(GREY)).save(root / folder / "1.png")
+    return root
+
+
+@pytest.mark.parametrize(
+    ("folders", "split", "classes"),
+    [
+        ("train/a train/b train/c val/a", "train", 3),
+        ("Train/a Train/b Train/c Validation/a TEST samples", "Train", 3),
+        ("seg_train/a seg_train/b seg_train/c seg_test/a", "seg_train", 3),
+        ("train/a train/b .cache/c", "train", 2),
+        ("val/a val/b", "val", 2),
+        ("bus train/steam train/diesel truck", None, 3),
+        ("bullet_train test_tube", None, 2),
+    ],
+)
+def test_splits_are_not_classes(tmp_path, folders, split, classes):
+    dataset = read_dataset(with_images(tmp_path, folders))
+    assert (dataset.split and dataset.split.name, dataset.classes) == (split, classes)
+
+
+@pytest.mark.parametrize("folders", ["train val", "val/a test/a"])
+def test_splits_with_nothing_to_train_on_are_refused(tmp_path, folders):
+    with pytest.raises(InputError, match="holds the splits"):
+        read_dataset(with_images(tmp_path, folders))
+
+
+def test_the_report_names_the_split(tmp_path):
+    report = run_tiny("numpy", data=with_images(tmp_path, "train/a train/b valid/a"))
+    assert report.notes == [f"the data is in splits, so only {tmp_path / 'train'} was used"]
 
 
 def test_an_npz_is_read_with_channels_first_or_last(tmp_path):

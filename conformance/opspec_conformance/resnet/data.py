@@ -1,24 +1,25 @@
 """Batches of images: seeded, from a folder with a subfolder for each class, or from an .npz."""
 
+import re
 import zipfile
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps
 
 from opspec.files import InputError
 from opspec.spec.dtypes import Array
+from opspec_conformance.resnet.images import load_image, normalised, square
 from opspec_conformance.resnet.settings import Settings
 
 MAX_NPZ_BYTES = 2 << 30
 _ENDINGS = {".jpg", ".jpeg", ".png", ".bmp", ".gif", ".ppm", ".pgm", ".tif", ".tiff", ".webp"}
 _NPZ_KEYS = (("images", "labels"), ("x", "y"), ("x_train", "y_train"), ("arr_0", "arr_1"))
-_IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)[:, None, None]
-_IMAGENET_STD = np.array([0.229, 0.224, 0.225], np.float32)[:, None, None]
+_TRAINING = {"train", "training"}
+_SPLITS = _TRAINING | {"val", "valid", "validation", "test", "testing", "dev", "eval"}
 
 
 class Batch(NamedTuple):
@@ -35,6 +36,7 @@ class Dataset:
     name: Callable[[int], str]
     load: Callable[[int, int], Array]  # (index, size) -> float32 (3, size, size)
     skipped: list[str] = field(default_factory=list)
+    split: Path | None = None  # the folder that was read, if the user named the one above it
 
     @property
     def classes(self) -> int:
@@ -57,7 +59,46 @@ def make_batch(dataset: Dataset | None, settings: Settings, step: int) -> Batch:
 def read_dataset(path: Path) -> Dataset:
     if not path.exists():
         raise InputError(f"no such data folder or file: {path}")
-    return _read_folder(path) if path.is_dir() else _read_npz(path)
+    if not path.is_dir():
+        return _read_npz(path)
+    split = _split_to_read(path)
+    return replace(_read_folder(split or path), split=split)
+
+
+def _split_to_read(root: Path) -> Path | None:
+    """None if the folders in `root` are classes, of which one may well be called "train"."""
+    folders = [
+        entry for entry in sorted(root.iterdir()) if _holds_images(entry) or _has_classes(entry)
+    ]
+    words = {folder: set(re.findall("[a-z]+", folder.name.lower())) for folder in folders}
+    splits = [folder for folder in folders if words[folder] & _SPLITS]
+    training = [folder for folder in splits if words[folder] & _TRAINING]
+    if len(folders) == 1:
+        training = splits
+    elif len(splits) == len(training):
+        return None
+    if len(training) == 1 and _has_classes(training[0]):
+        return training[0]
+    if len(folders) > 1 and all(words[folder] <= _SPLITS and words[folder] for folder in folders):
+        raise InputError(
+            f"{root} holds the splits {', '.join(folder.name for folder in folders)}, and no one "
+            "training split with a folder for each class; name the folder that holds the classes"
+        )
+    return None
+
+
+def _has_classes(folder: Path) -> bool:
+    visible = folder.is_dir() and not folder.name.startswith(".")
+    return visible and any(map(_holds_images, folder.iterdir()))
+
+
+def _holds_images(folder: Path) -> bool:
+    return folder.is_dir() and any(_is_image(path, folder.parent) for path in folder.rglob("*"))
+
+
+def _is_image(path: Path, root: Path) -> bool:
+    hidden = any(part.startswith(".") for part in path.relative_to(root).parts)
+    return path.suffix.lower() in _ENDINGS and not hidden and path.is_file()
 
 
 def _read_folder(root: Path) -> Dataset:
@@ -66,12 +107,10 @@ def _read_folder(root: Path) -> Dataset:
     for entry in sorted(root.iterdir()):
         # A class may be a link to a folder, which a search from the root would not enter.
         for path in sorted(entry.rglob("*")) if entry.is_dir() else [entry]:
-            relative = path.relative_to(root)
-            hidden = any(part.startswith(".") for part in relative.parts)
-            if path.is_file() and path != entry and path.suffix.lower() in _ENDINGS and not hidden:
+            if path != entry and _is_image(path, root):
                 by_class.setdefault(entry.name, []).append(path)
             elif not path.is_dir():
-                skipped.append(str(relative))
+                skipped.append(str(path.relative_to(root)))
     if not by_class:
         raise InputError(f"{root} has no images in class folders, as in {root / 'cat' / '1.jpg'}")
     files = [path for paths in by_class.values() for path in paths]
@@ -82,33 +121,6 @@ def _read_folder(root: Path) -> Dataset:
         lambda index, size: load_image(files[index], size),
         skipped,
     )
-
-
-def load_image(path: Path, size: int) -> Array:
-    """An upright RGB centre square, normalised as for ImageNet. Transparency becomes white."""
-    try:
-        with Image.open(path) as file:
-            image = ImageOps.exif_transpose(file)
-            if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip at 255
-                return _normalised(_square(np.asarray(image)[None] / 65535, size))
-            white = Image.new("RGBA", image.size, "white")
-            pixels = np.asarray(Image.alpha_composite(white, image.convert("RGBA")))
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise InputError(f"cannot read the image {path}: {error}") from error
-    return _normalised(_square(pixels.transpose(2, 0, 1)[:3], size) / 255)
-
-
-def _square(planes: Array, size: int) -> Array:
-    """One or three planes as float32 (3, size, size)."""
-    fitted = [
-        np.asarray(ImageOps.fit(Image.fromarray(plane.astype(np.float32)), (size, size)))
-        for plane in planes
-    ]
-    return np.stack(fitted * (3 // len(fitted)))
-
-
-def _normalised(pixels: Array) -> Array:
-    return np.asarray((pixels.clip(0, 1) - _IMAGENET_MEAN) / _IMAGENET_STD)
 
 
 def _read_npz(path: Path) -> Dataset:
@@ -135,8 +147,8 @@ def _read_npz(path: Path) -> Dataset:
         raise InputError(f"{path}: labels are whole numbers from 0")
 
     def load(index: int, size: int) -> Array:
-        square = _square(images[index], size)
-        return _normalised(square / 255) if images.dtype == np.uint8 else square
+        pixels = square(images[index], size)
+        return normalised(pixels / 255) if images.dtype == np.uint8 else pixels
 
     return Dataset(labels.ravel().astype(np.int64), lambda index: f"image {index}", load)
 

@@ -58,6 +58,8 @@ def run(
     experiment = prepare(request, old.settings if old else None)
     settings = experiment.settings
     report = ResNetReport(settings, request.weights or "seeded", str(request.data or "seeded"))
+    if experiment.dataset and (split := experiment.dataset.split):
+        report.notes.append(f"the data is in splits, so only {split} was used")
     if experiment.dataset and (skipped := experiment.dataset.skipped):
         listed = ", ".join(skipped[:5]) + ", ..." * (len(skipped) > 5)
         report.notes.append(f"skipped {len(skipped)} that are not a class's images: {listed}")
