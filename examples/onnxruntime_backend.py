@@ -1,4 +1,11 @@
-"""onnxruntime's CPU kernels, forward only: `opspec check examples/onnxruntime_backend.py:Ort`."""
+"""onnxruntime's CPU kernels, forward only: `opspec check examples/onnxruntime_backend.py:Ort`.
+
+The `onnxruntime` backend that comes with opspec has more ops, dtypes and execution providers.
+"""
+
+import os
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or it reports usage over the network
 
 import numpy as np
 import onnxruntime

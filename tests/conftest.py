@@ -1,9 +1,12 @@
 import functools
+import os
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 import opspec
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # tests that import onnxruntime send nothing
 
 settings.register_profile(
     "seeded",

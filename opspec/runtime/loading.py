@@ -18,9 +18,8 @@ from opspec.spec.rounding import ACCURACIES
 
 _DEVICES = ("cpu", "cuda")
 # The extra that installs each module.
-_EXTRAS = {name: name for name in ("torch", "paddle", "jax", "onnxruntime")} | {
-    "onnx": "onnxruntime"
-}
+_EXTRAS = {name: name for name in ("torch", "paddle", "jax")}
+_EXTRAS |= dict.fromkeys(("onnx", "onnxruntime"), "onnxruntime")
 
 
 def registered() -> dict[str, EntryPoint]:

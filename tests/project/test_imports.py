@@ -12,6 +12,7 @@ ADAPTERS = {"opspec_torch", "opspec_paddle", "opspec_jax"}
 FORBIDDEN = {
     "native/opspec_native": FRAMEWORKS | ADAPTERS | {"opspec_conformance"},
     "conformance/opspec_conformance": FRAMEWORKS | ADAPTERS | {"opspec_native"},
+    "backends/opspec_onnxruntime": FRAMEWORKS | ADAPTERS | {"opspec_conformance"},
     **{
         f"backends/opspec_{name}": (FRAMEWORKS | ADAPTERS | {"opspec_conformance"})
         - {name, f"opspec_{name}"}

@@ -143,7 +143,9 @@ def _one_op(
             assessor, "yours", assessor.assess(yours, accuracy), yours, accuracy
         )
     # Stock ops with known faults would fail nearly every run, so they run only when named.
-    installed = [name for name in sorted(registered()) if not name.endswith(("-raw", "numpy"))]
+    installed = [
+        name for name in sorted(registered()) if not name.endswith(("-raw", "numpy", "onnxruntime"))
+    ]
     for name in on or ([] if actual else installed):
         try:
             backend = load_ops(name, device, tf32).backend

@@ -21,6 +21,9 @@ from opspec.errors import one_line
 from opspec.files import InputError
 from opspec_conformance.workers.target import Profile, Target
 
+# Our value of PYTHONSAFEPATH, which keeps a `numpy.py` in the working folder out of our imports.
+SAFE_PATH = "opspec"
+
 
 class Reply(Enum):
     PROGRESS = auto()
@@ -131,6 +134,8 @@ def _isolate(log: str) -> None:
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     multiprocessing.set_start_method(None, force=True)  # the backend gets the usual default
+    if os.environ.get("PYTHONSAFEPATH") == SAFE_PATH:
+        del os.environ["PYTHONSAFEPATH"]  # a script that the backend runs must find its siblings
     # Several workers share a GPU, and JAX would reserve three quarters of it for the first.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     descriptor = os.open(log, os.O_WRONLY | os.O_APPEND)

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from opspec_conformance.workers import reaper
-from opspec_conformance.workers.host import serve
+from opspec_conformance.workers.host import SAFE_PATH, serve
 
 _PRELOADED = ["opspec_conformance.cli", "opspec_conformance.check.worker"]
 # A socket's path holds 107 bytes, of which the fork server's own names take up to 40.
@@ -25,7 +25,7 @@ _starting = threading.Lock()
 
 def launch(log: Path) -> tuple[BaseProcess, Connection]:
     """A process that writes its output to `log`, and the channel to it."""
-    with _starting, _unbuffered():
+    with _starting, _python_settings():
         ours, theirs = _context().Pipe()
         with theirs:
             process = _context().Process(target=serve, args=(theirs, str(log)))
@@ -54,13 +54,13 @@ def _context() -> Any:
 
 
 @contextlib.contextmanager
-def _unbuffered() -> Iterator[None]:
-    """This setting reaches C's `printf` too, whose buffer an abort would lose."""
-    given = os.environ.get("PYTHONUNBUFFERED")
-    os.environ["PYTHONUNBUFFERED"] = "1"
+def _python_settings() -> Iterator[None]:
+    # Unbuffered reaches C's `printf` too, whose buffer an abort would lose.
+    settings = {"PYTHONUNBUFFERED": "1", "PYTHONSAFEPATH": SAFE_PATH}
+    added = {name: value for name, value in settings.items() if not os.environ.get(name)}
+    os.environ.update(added)
     try:
         yield
     finally:
-        del os.environ["PYTHONUNBUFFERED"]
-        if given is not None:
-            os.environ["PYTHONUNBUFFERED"] = given
+        for name in added:
+            del os.environ[name]
