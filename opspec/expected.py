@@ -1,15 +1,20 @@
 """What a correct backend may return for one call: a value and a bound for every element."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from opspec.spec.dtypes import FORMATS, Array, round_to, widen
+from opspec.spec.dtypes import FORMATS, HALVES, Array, round_to, ulp, widen
 from opspec.spec.op import Attrs, Op, describe
-from opspec.spec.rounding import Precision, magnitude
+from opspec.spec.rounding import ROUNDS_ONCE, Precision, magnitude
+from opspec.spec.steps import Stepped, given
+from opspec.spec.whole import Excess, excess
+
+# With fewer elements in every input, errors have no room to average out.
+_FEWEST_FOR_STEPS = 256
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,8 @@ class Expected:
     bound: Array
     dtype: str
     nan_for_inf: bool = False
+    # The errors of a kernel that rounds every step, worked out on demand.
+    steps: Callable[[], Stepped | None] | None = field(default=None, repr=False, compare=False)
 
     def share_of_bound(self, actual: Array) -> Array:
         """Each element's error over its bound. Above 1 is a fault."""
@@ -43,6 +50,13 @@ class Expected:
                 error = np.where(agrees, 0.0, np.where(np.isnan(error), np.inf, error))
             # NaN stands for 0 / 0 or inf / inf here, and both pass.
             return np.asarray(np.fmax(error / self.bound, 0.0))
+
+    def excess(self, actual: Array) -> Excess | None:
+        """How a result of a half type is wrong as a whole, though each element may pass."""
+        if self.steps is None and (self.dtype not in HALVES or actual.size < 2):
+            return None
+        with np.errstate(all="ignore"):
+            return excess(widen(actual), self.value, self.bound, self.dtype, self.steps)
 
     @cached_property
     def proves_something(self) -> bool:
@@ -82,7 +96,7 @@ def expect(
         values = op.name_outputs(op.forward(*arrays, **attrs))
         errors = op.name_outputs(op.forward_error(precision, values["y"], *arrays, **attrs))
         found = {
-            name: _rounded(value, errors[name], returned[name], op.sums_terms)
+            name: _rounded(value, errors[name], returned[name], op.sums_terms, precision)
             for name, value in values.items()
             if value is not None
         }
@@ -93,11 +107,55 @@ def expect(
             bounds = op.backward_error(precision, incoming, *arrays, **attrs)
             for name, value, error in zip(op.differentiable, gradients, bounds, strict=True):
                 if value is not None:
-                    found[gradient_name(name)] = _rounded(value, error, dtypes[name], sums)
+                    found[gradient_name(name)] = _rounded(
+                        value, error, dtypes[name], sums, precision
+                    )
+    largest = max(array.size for array in inputs if array is not None)
+    if precision.u > precision.sum_u and largest >= _FEWEST_FOR_STEPS:
+        steps = _Steps(op, precision, inputs, attrs, grad)
+        for name in found.keys() & steps.names:
+            found[name] = replace(found[name], steps=partial(steps.of, name))
     return found
 
 
-def _rounded(value: Any, error: Any, dtype: str, is_sum: bool) -> Expected:
+@dataclass
+class _Steps:
+    """One call, followed step by step. Each pass is worked out once, if at all."""
+
+    op: Op
+    precision: Precision
+    inputs: Sequence[Array | None]
+    attrs: Attrs
+    grad: Array | None
+
+    @property
+    def names(self) -> list[str]:
+        forward, backward = (hasattr(self.op, f"{way}_steps") for way in ("forward", "backward"))
+        return ["y"] * forward + [gradient_name(name) for name in self.op.differentiable] * backward
+
+    def of(self, name: str) -> Stepped | None:
+        return self._gradients[name] if is_gradient(name) else self._y
+
+    def _given(self, *arrays: Array | None) -> list[Any]:
+        return [
+            given(self.precision, widen(array))
+            if array is not None and array.dtype.name in FORMATS
+            else array
+            for array in arrays
+        ]
+
+    @cached_property
+    def _y(self) -> Stepped:
+        y: Stepped = self.op.forward_steps(*self._given(*self.inputs), **self.attrs)
+        return y
+
+    @cached_property
+    def _gradients(self) -> dict[str, Stepped | None]:
+        gradients = self.op.backward_steps(*self._given(self.grad, *self.inputs), **self.attrs)
+        return dict(zip(map(gradient_name, self.op.differentiable), gradients, strict=True))
+
+
+def _rounded(value: Any, error: Any, dtype: str, is_sum: bool, precision: Precision) -> Expected:
     """Add the last rounding, and the freedom to flush a subnormal result, to an op's error."""
     if dtype not in FORMATS:
         bound = np.where(np.isinf(error), np.inf, np.zeros(np.shape(value)))
@@ -115,7 +173,10 @@ def _rounded(value: Any, error: Any, dtype: str, is_sum: bool) -> Expected:
     bound = np.asarray(size + error)
     may_flush = (size - error < number.tiny) & (bound > 0)
     # The extra 2^-10 covers a result that reaches a half type by way of float32.
-    bound *= number.u * (1 + 2.0**-10)
+    if ROUNDS_ONCE in precision.accuracy and dtype in HALVES:
+        bound = np.asarray(ulp(bound, dtype) * ((bound > 0) * (1 + 2.0**-10) / 2))
+    else:
+        bound *= number.u * (1 + 2.0**-10)
     bound += error
     if any_exact:
         bound *= ~exact

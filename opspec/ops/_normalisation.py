@@ -12,6 +12,7 @@ from opspec.spec.inputs import Autocast, Input, Role
 from opspec.spec.layout import channel_axis, channel_shape, other_axes
 from opspec.spec.op import Attrs, Op, TensorInfo
 from opspec.spec.rounding import UNSPECIFIED, Precision, finite, magnitude
+from opspec.spec.steps import Stepped, either
 
 
 class Normalisation(Op):
@@ -219,3 +220,43 @@ class NormalisedError:
             self._specified(dscale, infinite | np.isinf(n.x).any(n.axes, keepdims=True)).ravel(),
             self._specified(dbias, odd_x & np.isnan(dz).any(n.axes, keepdims=True)).ravel(),
         )
+
+
+class SteppedNormalised:
+    """A `Normalised` as kernels compute it: centred first, or folded into `x * a + b`."""
+
+    def __init__(
+        self,
+        x: Stepped,
+        scale: Stepped | None,
+        bias: Stepped | None,
+        *running: Any,
+        training: bool,
+        eps: float,
+        layout: str,
+        **_: Any,
+    ) -> None:
+        shape = channel_shape(x.value.ndim, layout)
+        self.x, self.training, self.axes = x, training, other_axes(x.value.ndim, layout)
+        self.scale = Stepped(x.p, 1.0) if scale is None else scale.reshape(shape)
+        self.bias = Stepped(x.p, 0.0) if bias is None else bias.reshape(shape)
+        self.mean = x.mean(self.axes) if training else running[0].reshape(shape)
+        centred = x - self.mean
+        var = (centred * centred).mean(self.axes) if training else running[1].reshape(shape)
+        self.inverse_std = (var + eps).sqrt().reciprocal()
+        self.gain = self.inverse_std * self.scale
+        folded = x * self.inverse_std - self.mean * self.inverse_std
+        self.unit = either(centred * self.inverse_std, folded)
+
+    def z(self) -> Stepped:
+        folded = self.x * self.gain + (self.bias - self.mean * self.gain)
+        return either(self.unit * self.scale + self.bias, folded)
+
+    def gradients(self, dz: Stepped, unit: Stepped) -> tuple[Stepped, Stepped, Stepped]:
+        """dx, dscale and dbias, from the normalised `x` as the backward pass has it."""
+        # One more rounding of each term admits the longer chains of autodiff.
+        products, centred = (dz * unit).rounded(), dz.rounded(even_if_exact=True)
+        if self.training:
+            centred = centred - dz.mean(self.axes) - (unit * products.mean(self.axes)).rounded()
+        dscale, dbias = products.sum(self.axes).rounded(), dz.sum(self.axes)
+        return centred * self.gain, dscale.reshape((-1,)), dbias.reshape((-1,))

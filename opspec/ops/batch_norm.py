@@ -1,11 +1,12 @@
 from typing import Any, ClassVar
 
-from opspec.ops._normalisation import Normalisation, Normalised, NormalisedError
+from opspec.ops._normalisation import Normalisation, Normalised, NormalisedError, SteppedNormalised
 from opspec.spec.argument_types import Tensor, TensorT
 from opspec.spec.attributes import flag
 from opspec.spec.dtypes import Array
 from opspec.spec.op import Arguments, Attrs
 from opspec.spec.rounding import Precision
+from opspec.spec.steps import Stepped
 
 
 class BatchNorm(Normalisation):
@@ -59,6 +60,13 @@ class BatchNorm(Normalisation):
         self, p: Precision, grad: Array, *arrays: Any, **attrs: Any
     ) -> tuple[Array, ...]:
         return NormalisedError(p, Normalised(*arrays, **attrs)).gradients(grad, p.flushed(grad))
+
+    def forward_steps(self, *tensors: Any, **attrs: Any) -> Stepped:
+        return SteppedNormalised(*tensors, **attrs).z()
+
+    def backward_steps(self, grad: Stepped, *tensors: Any, **attrs: Any) -> tuple[Stepped, ...]:
+        normalised = SteppedNormalised(*tensors, **attrs)
+        return normalised.gradients(grad, normalised.unit)
 
 
 OP = BatchNorm()

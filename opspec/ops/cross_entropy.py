@@ -8,6 +8,7 @@ from opspec.spec.dtypes import INTEGERS, Array
 from opspec.spec.inputs import Input, Role
 from opspec.spec.op import Arguments, Attrs, Op, Shape, TensorInfo, same_size
 from opspec.spec.rounding import UNSPECIFIED, Precision, finite, magnitude
+from opspec.spec.steps import Stepped, choose, either
 
 
 class CrossEntropy(Op):
@@ -75,6 +76,22 @@ class CrossEntropy(Op):
         error = softmax.OP.forward_error(p, y, logits, axis=1) + 4 * p.u * (finite(y) + hot)
         slope_error = p.slope_error(grad / len(labels), finite(y) - hot, error + p.tiny)
         return (np.where(np.isinf(error), UNSPECIFIED, slope_error),)
+
+    def forward_steps(self, logits: Stepped, labels: Array) -> Stepped:
+        centred, _, total = softmax.stepped_terms(logits, 1)
+        picked = choose(_one_hot(logits.value, labels), centred, Stepped(logits.p, 0.0)).sum([1])
+        by_logarithm = total.log() - picked
+        # The logarithm of a rounded probability has two more roundings, as absolute errors.
+        probability = by_logarithm.through(np.exp(-by_logarithm.value), 0).apart()
+        lost = probability.rounded().rounded().through(0.0, 1 / probability.value)
+        lost = choose(probability.value > logits.p.tiny, lost, Stepped(logits.p, 0.0))
+        return by_logarithm.plus_unrounded(lost).mean([0, 1]).reshape(())
+
+    def backward_steps(self, grad: Stepped, logits: Stepped, labels: Array) -> tuple[Stepped]:
+        y, share = softmax.OP.forward_steps(logits, axis=1), grad * (1 / len(labels))
+        scaled = y * share
+        labelled = either((y + -1.0) * share, scaled - share)
+        return (choose(_one_hot(logits.value, labels), labelled, scaled).rounded(),)
 
 
 def _one_hot(logits: Array, labels: Array) -> Array:

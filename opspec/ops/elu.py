@@ -8,6 +8,7 @@ from opspec.spec.attributes import finite_number
 from opspec.spec.dtypes import Array
 from opspec.spec.op import Arguments, Attrs, TensorInfo
 from opspec.spec.rounding import Precision, magnitude
+from opspec.spec.steps import Stepped, choose, either
 
 
 class Elu(Elementwise):
@@ -40,8 +41,17 @@ class Elu(Elementwise):
     def slope_error(self, p: Precision, x: Array, *, alpha: float) -> Array:
         # The slope may be taken from the output, as `y + alpha`, which makes its error absolute.
         at_kink = np.abs(x) * np.where(x < 0, min(abs(alpha), 1) or 1, 1) < p.tiny
-        error = np.where(x > 0, 0.0, (p.exp_error + 2 * p.u) * abs(alpha))
+        error = np.where(x > 0, 0.0, (p.exp_error + p.u + p.saved_u) * abs(alpha))
         return np.asarray(error + at_kink * abs(1 - alpha))
+
+    def forward_steps(self, x: Stepped, *, alpha: float) -> Stepped:
+        return choose(x.value > 0, x, x.exp(minus_one=True) * alpha)
+
+    def backward_steps(self, grad: Stepped, x: Stepped, *, alpha: float) -> tuple[Stepped]:
+        slope = either(x.exp() * alpha, (x.exp(minus_one=True) + 1.0) * alpha)
+        slope = either(slope, self.forward_steps(x, alpha=alpha) + alpha)
+        at_kink = np.abs(x.value) * min(abs(alpha), 1) < x.p.tiny
+        return (choose(x.value > 0, grad, grad * slope).off_by(np.where(at_kink, np.nan, 0)),)
 
 
 OP = Elu()

@@ -3,6 +3,7 @@ import numpy as np
 from opspec.ops._elementwise import Elementwise
 from opspec.spec.dtypes import Array
 from opspec.spec.rounding import UNSPECIFIED, Precision, magnitude
+from opspec.spec.steps import Stepped, choose, either
 
 
 class HSwish(Elementwise):
@@ -31,6 +32,23 @@ class HSwish(Elementwise):
         beside_kink = (np.abs(np.abs(x) - 3) <= 12 * p.u) & (np.abs(x) != 3)
         error = np.where(x <= -3, 0.0, 6 * p.u) + np.where(beside_kink, 0.5 + 12 * p.u, 0.0)
         return np.where(np.isfinite(x), error, UNSPECIFIED)
+
+    def forward_steps(self, x: Stepped) -> Stepped:
+        return x * _gate(x)
+
+    def backward_steps(self, grad: Stepped, x: Stepped) -> tuple[Stepped]:
+        flat = Stepped(x.p, 0.0)
+        inner = choose(np.abs(x.value) < 3, grad * x * (1 / 6), flat)
+        by_parts = grad * _gate(x) + inner
+        slope = either(x * (1 / 3) + 0.5, (x * 2.0 + 3.0) * (1 / 6))
+        gradient = either(by_parts, grad * choose(np.abs(x.value) < 3, slope, flat))
+        return (gradient.off_by(np.where(np.abs(np.abs(x.value) - 3) <= 12 * x.p.u, np.nan, 0)),)
+
+
+def _gate(x: Stepped) -> Stepped:
+    """Past a kink a kernel may still multiply 6 by its rounded sixth."""
+    inside = choose(np.abs(x.value) < 3, x, Stepped(x.p, 3 * np.sign(x.value)))
+    return either((inside + 3.0) * (1 / 6), inside * (1 / 6) + 0.5).rounded()
 
 
 OP = HSwish()

@@ -4,12 +4,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from opspec.ops import elu, leaky_relu
-from opspec.ops._normalisation import Normalisation, Normalised, NormalisedError
+from opspec.ops._normalisation import Normalisation, Normalised, NormalisedError, SteppedNormalised
 from opspec.spec.argument_types import Tensor, TensorT
 from opspec.spec.attributes import choice, finite_number
 from opspec.spec.dtypes import Array
 from opspec.spec.op import Arguments, Attrs
 from opspec.spec.rounding import UNSPECIFIED, Precision, finite, magnitude
+from opspec.spec.steps import Stepped, choose, either
 
 _ACTIVATIONS = {name: name for name in ("leaky_relu", "elu", "identity")} | {"none": "identity"}
 
@@ -111,6 +112,14 @@ class InplaceAbn(Normalisation):
             np.where(channel.ravel(), UNSPECIFIED, dbias),
         )
 
+    def forward_steps(self, *tensors: Any, **attrs: Any) -> Stepped:
+        return _SteppedActivated(*tensors, **attrs).y
+
+    def backward_steps(self, grad: Stepped, *tensors: Any, **attrs: Any) -> tuple[Stepped, ...]:
+        call = _SteppedActivated(*tensors, **attrs)
+        n, (dz, z) = call.normalised, call.inverted(grad)
+        return n.gradients(dz, either(n.unit, (z - n.bias) * n.scale.reciprocal()))
+
 
 class _Activated:
     """The normalisation and the activation of one call."""
@@ -155,7 +164,7 @@ class _Activated:
         """How far `z` may be off when it is recovered from the stored `y`."""
         z = finite(self.normalised.z)
         own = self.activation.forward_error(p, self.y, z, **self.attrs)
-        stored = finite(own) + 4 * p.u * magnitude(self.y) + p.tiny
+        stored = finite(own) + (3 * p.u + p.saved_u) * magnitude(self.y) + p.tiny
         lowest = z - z_error
         if not self.is_elu:
             return np.asarray(stored / np.where(lowest > 0, 1.0, min(self.parameter, 1)))
@@ -163,6 +172,42 @@ class _Activated:
         share = stored / np.minimum(self.slope(lowest), 1)
         saturated = np.abs(z) - np.log(p.sum_tiny * p.sum_u)
         return np.where(lowest > 0, stored, np.where(share < 0.5, 2 * share, saturated))
+
+
+class _SteppedActivated:
+    """An `_Activated` as kernels compute it."""
+
+    def __init__(
+        self,
+        x: Stepped,
+        weight: Stepped | None,
+        *others: Any,
+        activation: str,
+        activation_param: float,
+        **attrs: Any,
+    ) -> None:
+        scale = None if weight is None else weight.through(np.abs(weight.value), 1) + attrs["eps"]
+        self.normalised = SteppedNormalised(x, scale, *others, **attrs)
+        self.is_elu = activation == "elu"
+        self.parameter = 1.0 if activation == "identity" else activation_param
+        self.z = z = self.normalised.z()
+        self.near_kink = ~(np.abs(z.value) > 2 * z.reach + z.p.tiny / min(self.parameter, 1))
+        negative = (z.exp(minus_one=True) if self.is_elu else z) * self.parameter
+        self.y = self._by_side(z, negative)
+
+    def _by_side(self, positive: Stepped, negative: Stepped) -> Stepped:
+        """Nothing is known where rounding may change the side."""
+        unknown = np.where(self.near_kink & (self.parameter != 1), np.nan, 0)
+        return choose(self.z.value > 0, positive, negative).off_by(unknown)
+
+    def inverted(self, grad: Stepped) -> tuple[Stepped, Stepped]:
+        """The gradient before the activation, and `z` as it is recovered from `y`."""
+        ratio = self.y * (1 / self.parameter)
+        if not self.is_elu:
+            return self._by_side(grad, grad * self.parameter), self._by_side(self.z, ratio)
+        dz = elu.OP.backward_steps(grad, self.z, alpha=self.parameter)[0]
+        dz = dz.off_by(self.near_kink * np.abs(grad.value) * 2 * self.z.reach)
+        return self._by_side(dz, dz), self._by_side(self.z, (ratio + 1.0).log())
 
 
 OP = InplaceAbn()

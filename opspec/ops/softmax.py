@@ -7,6 +7,7 @@ from opspec.spec.attributes import is_int
 from opspec.spec.dtypes import Array
 from opspec.spec.op import Arguments, Attrs, Op, TensorInfo
 from opspec.spec.rounding import UNSPECIFIED, Precision, finite, magnitude
+from opspec.spec.steps import Stepped, choose, either
 
 
 class Softmax(Op):
@@ -45,7 +46,7 @@ class Softmax(Op):
 
     def backward_error(self, p: Precision, grad: Array, x: Array, *, axis: int) -> tuple[Array]:
         y = self.forward(x, axis=axis)
-        stored = finite(self.forward_error(p, y, x, axis=axis)) + p.u * finite(y) + p.tiny
+        stored = finite(self.forward_error(p, y, x, axis=axis)) + p.saved_u * finite(y) + p.tiny
         y, size = finite(y), magnitude(grad)
         weighted = (size * y).sum(axis, keepdims=True)
         weighted_error = (size * stored + p.flushed(grad) * y).sum(axis, keepdims=True)
@@ -53,6 +54,25 @@ class Softmax(Op):
         error = (stored + 3 * p.u * y) * (size + weighted) + y * (weighted_error + p.flushed(grad))
         free = has_infinite_maximum(x, axis) | np.isinf(grad).any(axis, keepdims=True)
         return (np.where(free, UNSPECIFIED, error),)
+
+    def forward_steps(self, x: Stepped, *, axis: int) -> Stepped:
+        centred, terms, total = stepped_terms(x, axis)
+        # An error of a term returns in the total, where it cancels.
+        return either(terms * total.apart().reciprocal(), (centred - total.log().apart()).exp())
+
+    def backward_steps(self, grad: Stepped, x: Stepped, *, axis: int) -> tuple[Stepped]:
+        y = self.forward_steps(x, axis=axis)
+        weighted = grad * y
+        total = weighted.sum([axis])
+        return (either(y * (grad - total), weighted - y * total).rounded(),)
+
+
+def stepped_terms(x: Stepped, axis: int) -> tuple[Stepped, Stepped, Stepped]:
+    """`x - max`, its exponentials and their sum. Masked elements add nothing."""
+    peak = Stepped(x.p, x.value.max(axis, keepdims=True))
+    centred = x - peak
+    terms = choose(x.value == -np.inf, Stepped(x.p, 0.0), centred.exp())
+    return centred, terms, terms.sum([axis])
 
 
 def shifted(x: Array, axis: int) -> Array:

@@ -53,6 +53,12 @@ def round_to(values: Any, name: str) -> Array:
         return np.asarray(values).astype(numpy_dtype(name))
 
 
+def ulp(values: Array, name: str) -> Array:
+    """The gap between the named type's numbers, at each of these float64 values."""
+    powers = (values.view(np.int64) & 0x7FF << 52).view(np.float64)
+    return np.asarray(np.maximum(powers, FORMATS[name].tiny) * (2 * FORMATS[name].u))
+
+
 def widen(array: Array | None) -> Any:
     """A floating array as float64. Labels and absent inputs pass through."""
     if array is None or name_of(array.dtype) not in FLOATS:

@@ -46,6 +46,12 @@ class Op:
     forward_error(p, y, *arrays, ...)       how far each output may be off before its last rounding
     backward_error(p, grad, *arrays, ...)   the same for each gradient
 
+    An op of many steps may also define these, which the tests of a whole half tensor need. They
+    take `Stepped` tensors, and follow its formulas:
+
+    forward_steps(*tensors, **attrs)            `y`
+    backward_steps(grad, *tensors, **attrs)     one gradient for each of `differentiable`
+
     An error of 0 demands the exact result, and an infinite one marks it as unspecified.
     """
 
@@ -69,6 +75,8 @@ class Op:
     backward: Callable[..., tuple[Any, ...]]
     forward_error: Callable[..., Any]
     backward_error: Callable[..., tuple[Any, ...]]
+    forward_steps: Callable[..., Any]
+    backward_steps: Callable[..., tuple[Any, ...]]
 
     def __init__(self, members: int = 1) -> None:
         """`members` counts the tensors of a variadic input."""

@@ -11,7 +11,8 @@ import numpy as np
 from opspec.spec.dtypes import FORMATS, Array, round_to, summing_dtype
 
 UNSPECIFIED = math.inf
-ACCURACIES = ("tf32", "winograd")
+ROUNDS_ONCE = "rounds-once"
+ACCURACIES = (ROUNDS_ONCE, "tf32", "winograd")
 
 # TF32 keeps ten fraction bits, and hardware may truncate rather than round.
 _TF32_ERROR = 2.0**-10
@@ -27,6 +28,12 @@ class Precision:
 
     @property
     def u(self) -> float:
+        """The unit roundoff of a kernel's steps."""
+        return self.sum_u if ROUNDS_ONCE in self.accuracy else self.saved_u
+
+    @property
+    def saved_u(self) -> float:
+        """That of the stored output, from which a backward pass may start."""
         return FORMATS[self.dtype].u
 
     @property
@@ -45,7 +52,8 @@ class Precision:
     @property
     def sum_u(self) -> float:
         # No backend may declare "narrow-sums". It serves to recognise that fault.
-        return self.u if "narrow-sums" in self.accuracy else FORMATS[summing_dtype(self.dtype)].u
+        narrow = "narrow-sums" in self.accuracy
+        return FORMATS[self.dtype if narrow else summing_dtype(self.dtype)].u
 
     @property
     def sum_tiny(self) -> float:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from support.plain import Plain, storing
+from support.stepwise import Stepwise, StepwiseAutodiff, StepwiseReciprocals
 
 SUMMING = (
     "conv2d",
@@ -196,6 +197,9 @@ CORRECT = (
     Welford,
     Inverting,
     HalfStorage,
+    Stepwise,
+    StepwiseReciprocals,
+    StepwiseAutodiff,
     FlushedCompare,
     Tf32,
     Winograd,

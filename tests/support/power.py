@@ -10,7 +10,7 @@ from support.correct import CORRECT
 from support.faulty import FAULTS
 
 # Cheap strata first, as the search stops at the first failure.
-ORDER = ("graph", "state", "attrs", "memory", "sizes", "values", "random", "large")
+ORDER = ("graph", "state", "attrs", "rounding", "memory", "sizes", "values", "random", "large")
 
 
 def catches(fault, sampled=False):

@@ -26,6 +26,8 @@ class Family:
     aligned: ClassVar[dict[str, int]]
     # Sizes with about a million elements, where kernels split the work between threads.
     bulk: ClassVar[dict[str, int]]
+    # Sizes with thousands of results in many short rows or channels, whose roundings average out.
+    plentiful: ClassVar[dict[str, int]] = {}
     # Limits for axes on which a correct algorithm may cost the square of the length.
     longest: ClassVar[dict[str, int]] = {}
     # The values of each other setting, the plainest first.
@@ -56,4 +58,8 @@ class Family:
 
     def aimed(self) -> Iterator[tuple[str, Settings, dict[str, str]]]:
         """Value cases that need several tensors to agree: (label, settings, fills)."""
+        return iter(())
+
+    def aimed_at_rounding(self) -> Iterator[tuple[str, Settings, dict[str, str]]]:
+        """Further cases at the `plentiful` sizes, in the form of `aimed`."""
         return iter(())

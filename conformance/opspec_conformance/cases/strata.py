@@ -9,6 +9,7 @@ from opspec.ops import OPS
 from opspec.spec.dtypes import FLOATS
 from opspec_conformance.cases.family import Family, Settings
 from opspec_conformance.cases.fills import FILLS
+from opspec_conformance.cases.halves import rounding
 from opspec_conformance.cases.sketch import Sketch, generator
 from opspec_conformance.cases.views import VIEWS
 
@@ -218,5 +219,6 @@ def drawn(family: Family, number: int, seed: int) -> Sketch:
 
 
 STRATA: dict[str, Callable[[Family], Iterator[Sketch]]] = {
-    stratum.__name__: stratum for stratum in (attrs, memory, sizes, large, values, state, graph)
+    stratum.__name__: stratum
+    for stratum in (attrs, memory, sizes, large, values, state, graph, rounding)
 }

@@ -9,6 +9,7 @@ from opspec.spec.call import Call
 from opspec.spec.dtypes import Array
 from opspec.spec.op import TensorInfo, describe
 from opspec_conformance.engine.outcome import Finding, Kind
+from opspec_conformance.engine.ulps import Ulps
 
 # What a backend computed, by output name. None stands where it gave None.
 Results = Mapping[str, Array | None]
@@ -55,6 +56,11 @@ def _finding(name: str, expected: Expected | None, actual: Array | None) -> Find
     shares = expected.share_of_bound(actual)
     worst = np.unravel_index(shares.argmax(), shares.shape)
     share, value, got = float(shares[worst]), float(expected.value[worst]), float(actual[worst])
+    ulps = Ulps.of(expected, actual, share == 0)
+    if 0 < share <= 1 and (excess := expected.excess(actual)):
+        return Finding(
+            name, excess.share, Kind(excess.flaw), excess.text, size=actual.size, ulps=ulps
+        )
     return Finding(
         name,
         share,
@@ -66,4 +72,5 @@ def _finding(name: str, expected: Expected | None, actual: Array | None) -> Find
         wrong=int((shares > 1).sum()) if share > 1 else 0,
         size=actual.size,
         informative=expected.proves_something,
+        ulps=ulps,
     )

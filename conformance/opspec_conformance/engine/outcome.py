@@ -1,11 +1,12 @@
 """What came of one call. Every report is drawn from these."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
 
 from opspec.expected import is_gradient
 from opspec_conformance.causes.cause import Cause
+from opspec_conformance.engine.ulps import Ulps
 
 
 class Status(StrEnum):
@@ -46,6 +47,10 @@ class Kind(StrEnum):
     DTYPE = "dtype"
     MISSING = "missing"
     EXTRA = "extra"
+    # Each element is within its bound, and the tensor fails as a whole.
+    BIAS = "bias"
+    NOISE = "noise"
+    TRUNCATION = "truncation"
 
 
 @dataclass(frozen=True)
@@ -63,6 +68,7 @@ class Finding:
     wrong: int = 0
     size: int = 0
     informative: bool = True
+    ulps: Ulps = field(default_factory=Ulps)
 
     @property
     def ok(self) -> bool:
@@ -71,6 +77,10 @@ class Finding:
     @property
     def has_values(self) -> bool:
         return self.kind in (Kind.VALUE, Kind.NAN)
+
+    @property
+    def is_of_the_whole(self) -> bool:
+        return self.kind in (Kind.BIAS, Kind.NOISE, Kind.TRUNCATION)
 
     @property
     def status(self) -> Status:
@@ -126,6 +136,10 @@ class Outcome:
     def share(self) -> float:
         """The largest share of a bound that was used."""
         return max((finding.share for finding in self.findings), default=0.0)
+
+    @property
+    def ulps(self) -> Ulps:
+        return Ulps.together(finding.ulps for finding in self.findings)
 
     @property
     def gradients(self) -> bool:

@@ -30,6 +30,7 @@ class Pool(Family):
     ragged: ClassVar = {"c": 19, "h": 11, "w": 71}
     aligned: ClassVar = {"c": 16, "h": 8, "w": 64, "kh": 2, "kw": 2}
     bulk: ClassVar = {"n": 2, "c": 9, "h": 131, "w": 259}
+    plentiful: ClassVar = {"c": 8, "h": 18, "w": 20}
     options: ClassVar = {
         "stride": (None, *STRIDES, 1),
         "padding": PADDINGS,

@@ -1,5 +1,6 @@
 """linear, softmax, cross_entropy and global_avg_pool2d."""
 
+from collections.abc import Iterator
 from typing import ClassVar
 
 from opspec.spec.dtypes import Array
@@ -16,6 +17,7 @@ class Linear(Family):
     ragged: ClassVar = {"n": 19, "c": 131, "out": 37}
     aligned: ClassVar = {"n": 16, "c": 64, "out": 32}
     bulk: ClassVar = {"n": 301, "c": 1030, "out": 515}
+    plentiful: ClassVar = {"n": 32, "c": 16, "out": 32}
     options: ClassVar = {"bias": (True, False), "rank": (2, 3, 4)}
     variants: ClassVar = {"plain": {}, "rank3": {"rank": 3}, "nobias": {"bias": False}}
     corners: ClassVar = {"square": {"n": 6, "c": 6, "out": 6}}
@@ -32,6 +34,7 @@ class Softmax(Family):
     ragged: ClassVar = {"n": 5, "w": 131}
     aligned: ClassVar = {"n": 4, "w": 64}
     bulk: ClassVar = {"n": 301, "w": 1001}
+    plentiful: ClassVar = {"n": 2048, "w": 4}
     options: ClassVar = {"axis": (-1, 0, 1, -2, 2), "rank": (2, 4, 1, 3)}
     variants: ClassVar = {"plain": {}, "middle": {"rank": 3, "axis": 1}, "first": {"axis": 0}}
     corners: ClassVar = {f"rank4-axis{axis}": {"rank": 4, "axis": axis} for axis in (0, 1, 2, -3)}
@@ -39,6 +42,13 @@ class Softmax(Family):
     def arrange(self, s: Settings) -> tuple[Shapes, Attrs]:
         shape = (s["n"], s["w"], 2, 3)[: s["rank"]] if s["rank"] > 1 else (s["w"],)
         return {"x": shape}, {"axis": s["axis"]}
+
+    def aimed_at_rounding(self) -> Iterator[tuple[str, Settings, dict[str, str]]]:
+        # Close logits leave `exp` itself as the main source of error.
+        yield "close", {}, {"x": "positive"}
+        yield "pairs", {"w": 2}, {"x": "positive"}
+        yield "pairs-middle", {"w": 2, "rank": 3, "axis": 1}, {"x": "positive"}
+        yield "pairs-first", {"n": 2, "w": 2048, "axis": 0}, {"x": "positive"}
 
 
 class CrossEntropy(Family):
@@ -48,6 +58,7 @@ class CrossEntropy(Family):
     ragged: ClassVar = {"n": 19, "c": 131}
     aligned: ClassVar = {"n": 16, "c": 64}
     bulk: ClassVar = {"n": 301, "c": 1001}
+    plentiful: ClassVar = {"n": 1024, "c": 4}
     options: ClassVar = {"labels": ("int64", "int32")}
 
     def arrange(self, s: Settings) -> tuple[Shapes, Attrs]:
@@ -59,6 +70,13 @@ class CrossEntropy(Family):
     def adjust(self, arrays: dict[str, Array], s: Settings) -> None:
         arrays["labels"] %= s["c"]
         arrays["labels"][:1] = s["c"] - 1  # a narrow index type shows on the last class
+        if s.get("learnt"):
+            arrays["labels"][:] = arrays["logits"].argmax(1)
+
+    def aimed_at_rounding(self) -> Iterator[tuple[str, Settings, dict[str, str]]]:
+        # A small loss is mostly the logarithm of the sum, and shows the error of `exp`.
+        yield "learnt", {"learnt": True}, {}
+        yield "close", {}, {"logits": "positive"}
 
 
 class GlobalAvgPool2d(Family):
@@ -68,6 +86,7 @@ class GlobalAvgPool2d(Family):
     ragged: ClassVar = {"c": 37, "h": 7, "w": 19}
     aligned: ClassVar = {"c": 32, "h": 8, "w": 16}
     bulk: ClassVar = {"n": 1, "c": 3, "h": 512, "w": 515}
+    plentiful: ClassVar = {"n": 4, "c": 256, "h": 1, "w": 7}
     options: ClassVar = {"layout": LAYOUTS}
     variants: ClassVar = {"plain": {}, "nhwc": {"layout": "NHWC"}}
 

@@ -27,6 +27,7 @@ class Normalisation(Family):
     ragged: ClassVar = {"n": 2, "c": 37, "h": 3, "w": 23}
     aligned: ClassVar = {"n": 2, "c": 32, "h": 4, "w": 16}
     bulk: ClassVar = {"n": 3, "c": 7, "h": 113, "w": 115}
+    plentiful: ClassVar = {"n": 4, "c": 512, "h": 2, "w": 2}
     options: ClassVar = {
         "training": (True, False),
         "layout": LAYOUTS,
@@ -72,6 +73,14 @@ class Normalisation(Family):
         yield "eval-eps-sized", _EVAL, {"*": "small", "running_var": "zeros", "weight": "normal"}
         yield "eval-offset", _EVAL, {"x": "offset", "running_mean": "offset"}
         yield "large-gradient-sum", self.ragged, {"grad": "large", "x": "large"}
+
+    def aimed_at_rounding(self) -> Iterator[tuple[str, Settings, dict[str, str]]]:
+        # Few terms, or terms of one sign, keep the parameters' gradients from cancelling.
+        for layout in LAYOUTS:
+            short = {"n": 2, "c": 1024, "h": 1, "layout": layout}
+            yield f"short-{layout}", short, {"weight": "positive", "bias": "small"}
+            one_sign = _EVAL | {"layout": layout}
+            yield f"eval-one-sign-{layout}", one_sign, {"*": "positive", "running_mean": "small"}
 
 
 class BatchNorm(Normalisation):
