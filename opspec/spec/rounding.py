@@ -176,6 +176,14 @@ class Precision:
         return np.where(free | np.isnan(slope), UNSPECIFIED, error)
 
 
+def judged_how(accuracy: Sequence[str]) -> list[str]:
+    """What a report says of these declarations, after the word "judged"."""
+    wider = sorted(set(accuracy) - {ROUNDS_ONCE})
+    strict = f"as {ROUNDS_ONCE}: half types must be computed in float32 and rounded once"
+    notes = [f"by the wider bounds of {' and '.join(wider)}"] * bool(wider)
+    return notes + [strict] * (ROUNDS_ONCE in accuracy)
+
+
 def _below(size: Array, limit: float) -> Array:
     return np.where(size < limit, size, 0.0)
 

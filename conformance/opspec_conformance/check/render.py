@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from opspec_conformance.check.figures import table_of
 from opspec_conformance.check.report import CheckReport, Group, Subject
 from opspec_conformance.engine.outcome import BAD, Status
 from opspec_conformance.reporting import pages
@@ -28,6 +29,8 @@ def cell(counts: Counter[Status], subject: Subject, op: str) -> tuple[str, str]:
 def show(report: CheckReport, console: Console) -> None:
     for group in report.groups:
         _show_group(group, console)
+    if errors := table_of(report.figures):
+        console.print(errors, soft_wrap=False)
     table, counts = Table(box=box.SIMPLE_HEAD), report.counts()
     for heading in ("op", *(subject.name for subject in report.backends)):
         table.add_column(Text(plain(heading)), overflow="fold")

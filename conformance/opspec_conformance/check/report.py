@@ -12,7 +12,10 @@ from typing import Annotated
 from annotated_types import MinLen
 
 from opspec.files import InputError
+from opspec.spec.rounding import judged_how
+from opspec_conformance.check.figures import Figures, figures_of
 from opspec_conformance.engine.outcome import BAD, ErrorMap, Outcome, Status, Verdict
+from opspec_conformance.engine.ulps import Ulps
 from opspec_conformance.formats import documents, schema
 from opspec_conformance.formats.schema import Count
 from opspec_conformance.reporting.text import counted
@@ -37,6 +40,7 @@ class Result:
     message: str = ""
     share: float | None = None  # of the bound, where the case passed
     gradients: bool = False
+    ulp: Ulps | None = None  # where any value was judged
 
 
 @dataclass
@@ -146,9 +150,20 @@ class CheckReport:
         share = float(f"{outcome.share:.3g}") if outcome.status is Status.PASS else None
         self.results.append(
             Result(
-                subject.name, op, case, outcome.status, outcome.message, share, outcome.gradients
+                subject.name,
+                op,
+                case,
+                outcome.status,
+                outcome.message,
+                share,
+                outcome.gradients,
+                ulp=outcome.ulps,
             )
         )
+
+    @property
+    def figures(self) -> list[Figures]:
+        return figures_of(self.results)
 
     def counts(self) -> dict[tuple[str, str], Counter[Status]]:
         """How many cases have each status, by (op, backend)."""
@@ -211,7 +226,7 @@ class CheckReport:
                     forward_only
                 ),
                 f"gradients were unsupported in {partly} passing cases": partly,
-                f"judged by the wider bounds of {', '.join(subject.accuracy)}": subject.accuracy,
+                **{f"judged {how}": True for how in judged_how(subject.accuracy)},
                 f"the ops marked * are the framework's or the reference's on {subject.device}": (
                     borrowed
                 ),
@@ -230,7 +245,8 @@ class CheckReport:
         return lines + self.notes
 
     def to_json(self) -> str:
-        return documents.dumps({"kind": _KIND, "format": FORMAT, **vars(self)}) + "\n"
+        fields = {"kind": _KIND, "format": FORMAT, **vars(self), "figures": self.figures}
+        return documents.dumps(fields) + "\n"
 
     @staticmethod
     def read(path: Path) -> "CheckReport":

@@ -118,7 +118,7 @@ def script(call: Call, target: Target, accuracy: Sequence[str], gradients: bool)
     spec = f"{Path(where).resolve()}:{name}" if where.endswith(".py") else target.spec
     lines = [
         _PREAMBLE,
-        f"ops = opspec.load({spec!r}, device={target.device!r}, tf32={target.tf32!r})",
+        f"ops = opspec.load({spec!r}, device={target.device!r}, tf32={target.allows_tf32!r})",
         f"INPUTS, OUTPUTS = {call.op.inputs!r}, {call.op.outputs!r}",
     ]
     for one in (*call.before, call):

@@ -8,6 +8,7 @@ import typer
 
 from opspec_conformance.cli import selecting
 from opspec_conformance.cli.common import (
+    Accuracy,
     Device,
     Html,
     Json,
@@ -53,6 +54,7 @@ def check(
     ] = None,
     device: Device = None,
     tf32: Tf32 = False,
+    accuracy: Accuracy = None,
     json: Json = None,
     html: Html = None,
     junit: selecting.Junit = None,
@@ -72,7 +74,10 @@ def check(
     check_writable(json, html, junit, reads=reads, saves=Saved(save, SAVED_NAMES))
     check_folder(save)
     selection = Selection(op or (), dtype or (), stratum or (), case or (), seed, _shard(shard))
-    targets = [Target(spec, device, tf32) for spec in dict.fromkeys(backends or _DEFAULT_BACKENDS)]
+    targets = [
+        Target(spec, device, tf32, accuracy=tuple(accuracy or ()))
+        for spec in dict.fromkeys(backends or _DEFAULT_BACKENDS)
+    ]
     session = Session(
         selection,
         Limits(timeout, memory),

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from opspec import Ops
 
 __all__ = [
+    "Accuracy",
     "Device",
     "Html",
     "Json",
@@ -31,6 +32,28 @@ Json = Annotated[Path | None, typer.Option("--json", metavar="FILE", help="Write
 Html = Annotated[Path | None, typer.Option("--html", metavar="FILE", help="Write an HTML report.")]
 Device = Annotated[str | None, typer.Option("--device", metavar="cpu|cuda", help="Where to run.")]
 Tf32 = Annotated[bool, typer.Option("--tf32", help="Allow TF32, and judge by its bound.")]
+
+
+def _known_accuracies(names: list[str] | None) -> list[str]:
+    from opspec.errors import unknown_name
+    from opspec.files import InputError
+    from opspec.spec.rounding import ACCURACIES
+
+    for name in names or ():
+        if name not in ACCURACIES:
+            raise InputError(unknown_name("accuracy", name, ACCURACIES))
+    return list(dict.fromkeys(names or ()))
+
+
+Accuracy = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--accuracy",
+        metavar="NAME",
+        callback=_known_accuracies,
+        help="rounds-once demands float32 inside half types; tf32 and winograd widen the bounds.",
+    ),
+]
 
 
 def load_ops(name: str, device: str | None = None, tf32: bool = False) -> "Ops":

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from opspec_conformance.cli.common import Device, Tf32, console, plain
+from opspec_conformance.cli.common import Accuracy, Device, Tf32, console, plain
 from opspec_conformance.cli.selecting import Timeout
 
 
@@ -15,6 +15,7 @@ def replay(
     timeout: Timeout = 600,
     device: Device = None,
     tf32: Tf32 = False,
+    accuracy: Accuracy = None,
 ) -> None:
     """Run a saved case again."""
     from opspec.files import InputError
@@ -28,7 +29,9 @@ def replay(
         case = file.with_suffix(".safetensors")
         raise InputError(f"{file}: run a saved script with Python, or replay {case}")
     call = load_call(file)
-    with CaseWorker(Target(backend, device, tf32), Limits(timeout, gigabytes=16)) as worker:
+    with CaseWorker(
+        Target(backend, device, tf32, accuracy=tuple(accuracy or ())), Limits(timeout, gigabytes=16)
+    ) as worker:
         outcome = worker.run(call)
     summary = {
         Status.PASS: f"at most {outcome.share:.1%} of a bound was used",

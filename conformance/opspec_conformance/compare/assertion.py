@@ -30,7 +30,8 @@ def assert_conforms(
 
     Tensors may be NumPy's, torch's, Paddle's or JAX's. `actual` is the result, the tuple that the
     op returns, or a dict such as `{"y": y, "grad_x": dx}`; gradients need the incoming `grad`.
-    `accuracy` may hold "tf32" and "winograd". Returns the largest share of a bound that was used.
+    `accuracy` may hold "rounds-once", "tf32" and "winograd". Returns the largest share of a bound
+    that was used.
     """
     __tracebackhide__ = True
     spec = OPS.find(op)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from opspec import Backend
 from opspec.expected import is_gradient
+from opspec.spec.rounding import judged_how
 from opspec.trace.calls import OUTPUT, Node
 from opspec_conformance.compare.results import CompareReport, Difference, Row
 from opspec_conformance.compare.side import Side
@@ -135,5 +136,5 @@ def audit_report(side: Side, auditor: Auditor) -> CompareReport:
 
 def accuracy_notes(side: Side, auditor: Auditor) -> list[str]:
     declared = auditor.backend.accuracy if auditor.backend else side.trace.summary.accuracy
-    names = " and ".join(sorted({*auditor.accuracy, *declared}))
-    return [f"{side.trace.path} was judged by the wider bounds of {names}"] if names else []
+    ways = judged_how([*auditor.accuracy, *declared])
+    return [f"{side.trace.path} was judged {how}" for how in ways]

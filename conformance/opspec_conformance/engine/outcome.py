@@ -138,8 +138,9 @@ class Outcome:
         return max((finding.share for finding in self.findings), default=0.0)
 
     @property
-    def ulps(self) -> Ulps:
-        return Ulps.together(finding.ulps for finding in self.findings)
+    def ulps(self) -> Ulps | None:
+        judged = [finding.ulps for finding in self.findings if finding.size]
+        return Ulps.together(judged) if judged else None
 
     @property
     def gradients(self) -> bool:

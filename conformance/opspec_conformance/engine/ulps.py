@@ -9,7 +9,7 @@ from opspec.expected import Expected
 from opspec.spec.dtypes import FORMATS, Array, ulp, widen
 
 # A wider bound means that terms cancel, and the result's own ulp says nothing of the kernel.
-WIDEST_BOUND = 32
+_WIDEST_BOUND = {"float16": 32, "bfloat16": 32, "float32": 128, "float64": 256}
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Ulps:
         with np.errstate(all="ignore"):
             step = ulp(expected.value, expected.dtype)
             errors = (widen(actual) - expected.value) / step
-            counted = (expected.bound <= WIDEST_BOUND * step) & np.isfinite(errors)
+            counted = (expected.bound <= _WIDEST_BOUND[expected.dtype] * step) & np.isfinite(errors)
             counted &= (expected.value != 0) & ((expected.bound > 0) | (errors != 0))
             errors = (errors * np.sign(expected.value))[counted]
             if not errors.size:

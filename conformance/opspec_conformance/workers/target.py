@@ -16,13 +16,22 @@ class Target:
     spec: str
     device: str | None = None
     tf32: bool = False
+    accuracy: tuple[str, ...] = ()  # added to what the backend declares
 
     @property
     def flags(self) -> list[str]:
-        return [*(["--device", self.device] if self.device else []), *["--tf32"] * self.tf32]
+        flags = [*(["--device", self.device] if self.device else []), *["--tf32"] * self.tf32]
+        return flags + [word for name in self.accuracy for word in ("--accuracy", name)]
+
+    @property
+    def allows_tf32(self) -> bool:
+        return self.tf32 or "tf32" in self.accuracy
 
     def load(self) -> opspec.Ops:
-        return opspec.load(self.spec, device=self.device, tf32=self.tf32)
+        ops = opspec.load(self.spec, device=self.device, tf32=self.allows_tf32)
+        if added := [name for name in self.accuracy if name not in ops.backend.accuracy]:
+            ops.backend.accuracy = (*ops.backend.accuracy, *added)
+        return ops
 
 
 @dataclass(frozen=True)
