@@ -20,7 +20,7 @@ class Case:
     id: str
     _backend: Any
     _sketch: Any
-    _known_reason: str | None
+    _excuses: Any
 
     def check(self) -> None:
         """Pass, fail with the cause, skip if unsupported, or xfail if it is a known failure."""
@@ -34,10 +34,18 @@ class Case:
             pytest.skip(f"unsupported: {outcome.message}")
         if outcome.status is Status.VACUOUS:
             pytest.skip("the bound of this case proves nothing")
-        if outcome.is_bad and self._known_reason is not None:
-            pytest.xfail(self._known_reason)
+        if (excused := self._excuses.apply(self.id, outcome, self._again)).status is Status.KNOWN:
+            pytest.xfail(excused.message)
         if outcome.is_bad:
             pytest.fail(plain(f"{outcome.title}\n{call}\n{outcome.message}"), pytrace=False)
+
+    def _again(self, seed: int | None) -> Any:
+        from opspec_conformance.cases.plan import Selection, plan
+        from opspec_conformance.engine.assess import Assessor
+
+        seed = self._sketch.seed if seed is None else seed
+        (sketch,) = plan(Selection(cases=[self.id], seed=seed), [self._sketch.dtype])
+        return Assessor(sketch.build(self._backend.graph_modes)).attempt(self._backend)
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -81,7 +89,8 @@ def _cases(
 ) -> list[Case]:
     import opspec
     from opspec_conformance.cases.plan import Selection, plan
-    from opspec_conformance.check.known import find, read_known
+    from opspec_conformance.check.excuse import Excuses
+    from opspec_conformance.check.known import read_known
     from opspec_conformance.workers.target import Profile
 
     if isinstance(backend, str):
@@ -91,8 +100,6 @@ def _cases(
     loaded = opspec.load(backend).backend
     profile, entries = Profile.of(loaded), read_known(known)
     selection = Selection(ops or profile.ops, dtypes, strata, seed=seed)
-    cases = []
-    for sketch in plan(selection, profile.dtypes, bool(profile.graph_modes)):
-        entry = find(entries, profile.name, sketch.id)
-        cases.append(Case(sketch.id, loaded, sketch, entry.reason if entry else None))
-    return cases
+    excuses = Excuses(entries, profile.name, seed)
+    sketches = plan(selection, profile.dtypes, bool(profile.graph_modes))
+    return [Case(sketch.id, loaded, sketch, excuses) for sketch in sketches]

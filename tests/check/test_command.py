@@ -119,7 +119,8 @@ def test_known_failures(tmp_path, encoding):
         "  mine:hswish/*huge  # overflows ",
         "*/attrs/*\t# mended",
         "# remark",
-        "pad/* # gone",
+        "pad/* # not run",
+        "hswish/*/attrs/gone # gone",
     ]
     (tmp_path / "known.txt").write_text("\r\n".join(lines), encoding)
     result, report = check(
@@ -134,11 +135,11 @@ def test_known_failures(tmp_path, encoding):
     )
     assert (result.returncode, set(statuses(report))) == (0, {"pass", "known"})
     assert "*/attrs/* now passes" in result.stdout
-    assert "pad/* matches nothing" in result.stdout
+    assert "attrs/gone matches nothing" in result.stdout and "pad/*" not in result.stdout
 
 
 @pytest.mark.parametrize(
-    ("line", "words"), [("hswish/*", "line 1: write one pattern"), ("format 2", "upgrade")]
+    ("line", "words"), [("hswish/*", "line 1: write one pattern"), ("format 3", "upgrade")]
 )
 def test_a_bad_known_failures_file_is_refused(tmp_path, line, words):
     (tmp_path / "known.txt").write_text(line)

@@ -46,14 +46,28 @@ class Selection:
         named = self.ops or (exact if set(exact) <= set(FAMILIES) else ())
         return [op for op in FAMILIES if not named or op in named]
 
-    def wants(self, sketch: Sketch) -> bool:
+    @functools.cached_property
+    def ids(self) -> frozenset[str]:
+        """The cases that are no patterns. `--failed` may give thousands."""
+        return frozenset(case for case in self.cases if not re.search(r"[*?\[]", case))
+
+    @functools.cached_property
+    def _patterns(self) -> frozenset[str]:
+        return frozenset(self.cases) - self.ids
+
+    def allows(self, case: str) -> bool:
+        """Whether the filters let this id through."""
+        parts = zip(case.split("/"), (self.ops, self.dtypes, self.strata), strict=False)
+        matched = (fnmatchcase(case, pattern) for pattern in self._patterns)
         index, count = self.shard
         return (
-            (not self.dtypes or sketch.dtype in self.dtypes)
-            and (not self.strata or sketch.stratum in self.strata)
-            and (not self.cases or any(fnmatchcase(sketch.id, case) for case in self.cases))
-            and zlib.crc32(sketch.id.encode()) % count == index - 1
+            all(part in names for part, names in parts if names)
+            and (not self.cases or case in self.ids or any(matched))
+            and zlib.crc32(case.encode()) % count == index - 1
         )
+
+    def wants(self, sketch: Sketch) -> bool:
+        return self.allows(sketch.id)
 
 
 @functools.cache
@@ -85,7 +99,7 @@ def plan(
             turn = _MAIN_DTYPES[1 + zlib.crc32(sketch.label.encode()) % 3]
             due = sketch.core or dtype == dtypes[0] or (dtype == turn and not sketch.graph)
             sketch = replace(sketch, dtype=dtype, seed=selection.seed)
-            if (due or sketch.id in selection.cases) and (graphs or not sketch.graph):
+            if (due or sketch.id in selection.ids) and (graphs or not sketch.graph):
                 found.append(sketch)
     if sampled and found and not selection.cases:
         found = list(_sample_of_shapes(found, dtypes[0], selection.seed))

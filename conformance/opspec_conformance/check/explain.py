@@ -1,7 +1,6 @@
 """Group one backend's failures by cause, and find the smallest case of each group."""
 
 import math
-import shlex
 import time
 from collections import defaultdict
 from collections.abc import Sequence
@@ -13,7 +12,10 @@ import numpy as np
 from opspec.spec.call import Call
 from opspec.spec.dtypes import widen
 from opspec_conformance.cases.sketch import Sketch
+from opspec_conformance.check.losses import DAMAGED, EARLIER, NOT_REPEATED
+from opspec_conformance.check.replay import Replay
 from opspec_conformance.check.report import Group
+from opspec_conformance.check.require import UNSUPPORTED
 from opspec_conformance.check.shrink import shrink
 from opspec_conformance.check.worker import CaseWorker
 from opspec_conformance.engine.outcome import Outcome, Status
@@ -35,7 +37,9 @@ class Explained(NamedTuple):
     outcome: Outcome
 
 
-def explain(worker: CaseWorker, profile: Profile, cases: Sequence[Case]) -> list[Explained]:
+def explain(
+    worker: CaseWorker, profile: Profile, cases: Sequence[Case], replay: Replay
+) -> list[Explained]:
     members: dict[tuple[str, ...], list[Case]] = defaultdict(list)
     for sketch, outcome in cases:
         if outcome.is_bad:
@@ -44,7 +48,7 @@ def explain(worker: CaseWorker, profile: Profile, cases: Sequence[Case]) -> list
     found: dict[tuple[str, ...], Explained] = {}
     for key, failing in sorted(members.items(), key=lambda item: (item[0][0], -len(item[1]))):
         passing = [s for s, outcome in cases if s.op == key[0] and outcome.status is Status.PASS]
-        explained = _explain_group(worker, profile, failing, passing, deadline)
+        explained = _explain_group(worker, profile, failing, passing, deadline, replay)
         group = explained.group
         key = (group.op, group.status, group.title)
         if key in found:  # shrinking showed that this is a fault we have already
@@ -60,12 +64,13 @@ def _explain_group(
     failing: list[Case],
     passing: list[Sketch],
     deadline: float,
+    replay: Replay,
 ) -> Explained:
     ranked = sorted(failing, key=lambda case: _complexity(case[0]))
     (chosen, outcome), note = ranked[0], ""
     smallest, picture = chosen, None
     try:
-        if time.monotonic() < deadline and outcome.status is not Status.TIMEOUT:
+        if time.monotonic() < deadline and worker.is_isolated and _can_shrink(outcome):
             reproduced = _reproduce(worker, ranked)
             if reproduced is None:
                 note = (
@@ -79,8 +84,7 @@ def _explain_group(
     except Stopped:
         pass
     call = smallest.build(profile.graph_modes)
-    target = worker.target
-    command = ["opspec", "check", target.spec, *target.flags, "--case", chosen.id]
+    outcome = replace(outcome, output=outcome.output or ranked[0][1].output)
     group = Group(
         backend=profile.name,
         op=chosen.op,
@@ -92,11 +96,16 @@ def _explain_group(
         cases=[sketch.id for sketch, _ in failing],
         call="\n".join([*(f"after {earlier}" for earlier in call.before), str(call)]),
         values=_values(call, outcome),
-        message=f"{outcome.message}\n{note}".strip(),
-        replay=shlex.join([*command, *(["--seed", str(chosen.seed)] if chosen.seed else [])]),
+        message=f"{outcome.full_message}\n{note}".strip(),
+        replay=replay.of(chosen.id + EARLIER * bool(note), outcome.victim),
         error_map=picture,
     )
     return Explained(group, call, outcome)
+
+
+def _can_shrink(outcome: Outcome) -> bool:
+    settled = outcome.cause in (DAMAGED, NOT_REPEATED, UNSUPPORTED)
+    return outcome.status is not Status.TIMEOUT and not settled
 
 
 def _complexity(sketch: Sketch) -> tuple[Any, ...]:

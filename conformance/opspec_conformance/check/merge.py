@@ -70,6 +70,10 @@ def merge(reports: Reports) -> CheckReport:
             other = groups.get(key, group)
             shared = [fact for fact in other.shared if fact in group.shared]
             groups[key] = replace(other, cases=_unique([*other.cases, *group.cases]), shared=shared)
+    for subject in subjects.values():
+        for case in subject.stalls if len(subject.stalls) > 1 else ():  # as in a single run
+            op, why = case.partition("/")[0], "several shards had a timeout that did not repeat"
+            results[subject.name, case] = Result(subject.name, op, case, Status.TIMEOUT, why)
     runs = _unique(run for report in reports.values() for run in report.runs)
     notes = _unique(note for report in reports.values() for note in report.notes)
     if any(report.options is None and report.shards != [(1, 1)] for report in reports.values()):

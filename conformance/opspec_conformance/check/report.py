@@ -41,6 +41,7 @@ class Result:
     share: float | None = None  # of the bound, where the case passed
     gradients: bool = False
     ulp: Ulps | None = None  # where any value was judged
+    victim: str | None = None  # the later case that shows the damage which this one does
 
 
 @dataclass
@@ -82,6 +83,11 @@ class Subject:
     exported: Count = 0  # cases that `verify` looked for an output of
     missing: Count = 0  # of those, the ones without
     misnamed: Count = 0  # outputs that lack their gradients, and hold tensors of unknown names
+    # These three tell which cases a narrowed run left out.
+    ops: Sequence[str] = ()
+    dtypes: Sequence[str] = ()
+    vacuous_cases: list[str] = field(default_factory=list)
+    stalls: Sequence[str] = ()  # the one case, if any, whose timeout did not repeat
 
 
 @dataclass
@@ -95,6 +101,7 @@ class Options:
     every_shape: bool = False
     budget: float = 0.0  # seconds
     known: Sequence[str] = ()  # the patterns of the known failures
+    require: bool = False
 
     def __post_init__(self) -> None:
         # The order of repeated flags changes nothing.
@@ -146,6 +153,7 @@ class CheckReport:
     def add(self, subject: Subject, op: str, case: str, outcome: Outcome) -> None:
         if outcome.status is Status.VACUOUS:
             subject.vacuous += 1
+            subject.vacuous_cases.append(case)
             return
         share = float(f"{outcome.share:.3g}") if outcome.status is Status.PASS else None
         self.results.append(
@@ -158,6 +166,7 @@ class CheckReport:
                 share,
                 outcome.gradients,
                 ulp=outcome.ulps,
+                victim=outcome.victim,
             )
         )
 
@@ -234,6 +243,8 @@ class CheckReport:
                     subject.vacuous
                 ),
                 f"{subject.not_run} cases were not run": subject.not_run,
+                f"a worker was lost to a timeout that did not repeat, in "
+                f"{', '.join(subject.stalls)}; two such fail a run": subject.stalls,
                 f"unknown names stand in place of the gradients in "
                 f"{counted(subject.misnamed, 'output file')}; rename or remove them": (
                     subject.misnamed

@@ -1,6 +1,7 @@
 """One `opspec check` from start to finish."""
 
 import contextlib
+import functools
 import itertools
 import os
 import time
@@ -12,12 +13,22 @@ from pathlib import Path
 from opspec import BackendError
 from opspec_conformance.cases.families import FAMILIES
 from opspec_conformance.cases.plan import Selection, further, plan
-from opspec_conformance.check.explain import explain
-from opspec_conformance.check.known import Entry, find, stale
+from opspec_conformance.cases.sketch import Sketch
+from opspec_conformance.check.debug import DebugWorker
+from opspec_conformance.check.excuse import Excuses
+from opspec_conformance.check.explain import Case, explain
+from opspec_conformance.check.failed import Failed
+from opspec_conformance.check.known import Entry
+from opspec_conformance.check.losses import EARLIER
+from opspec_conformance.check.order import in_order
+from opspec_conformance.check.replay import Replay
 from opspec_conformance.check.report import CheckReport, Options, Subject
-from opspec_conformance.check.runner import Passes, Runner, batches
+from opspec_conformance.check.require import required
+from opspec_conformance.check.runner import Passes, Runner
 from opspec_conformance.check.script import save_reproducers
+from opspec_conformance.check.stale import stale
 from opspec_conformance.check.worker import CaseWorker
+from opspec_conformance.check.write_known import Checked
 from opspec_conformance.engine.outcome import Outcome, Status
 from opspec_conformance.workers.target import Profile, Target
 from opspec_conformance.workers.worker import Limits, Stopped
@@ -32,6 +43,10 @@ class Session:
     known: Sequence[Entry] = ()
     save: Path | None = None
     every_shape: bool = False
+    require: bool = False
+    debug: bool = False
+    failed: Failed | None = None
+    checked: list[Checked] = field(default_factory=list)  # filled by `run`
     # Given a backend's name and its number of cases, returns what to call after each case.
     start_task: Callable[[str, int], Callable[[], None]] = lambda name, total: lambda: None
     _saved: set[str] = field(default_factory=set, init=False)
@@ -46,6 +61,7 @@ class Session:
             every_shape=self.every_shape,
             budget=self.budget,
             known=[entry.pattern for entry in self.known],
+            require=self.require,
         )
 
     def run(self, targets: Sequence[Target], optional: bool = False) -> CheckReport:
@@ -55,22 +71,28 @@ class Session:
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
         with contextlib.ExitStack() as stack:
-            workers = [stack.enter_context(CaseWorker(target, self.limits)) for target in targets]
+            kind = DebugWorker if self.debug else CaseWorker
+            workers = [stack.enter_context(kind(target, self.limits)) for target in targets]
             with contextlib.suppress(Stopped):
                 loaded = self._load(workers, optional, report)
                 passes: Passes | None = {} if len(loaded) > 1 else None
                 for worker, profile in loaded:
-                    self._check(worker, profile, report, self.budget / len(loaded), passes)
+                    if selection := self._selection(worker.target, profile, len(loaded) == 1):
+                        budget = self.budget / len(loaded)
+                        self._check(worker, profile, selection, report, budget, passes)
                     worker.close()
         report.interrupted = self.limits.stop.is_set()
-        if self.selection.shard[1] == 1:  # a shard sees too few cases to call an entry stale
-            report.notes += stale(self.known, report.results)
+        if self.failed:
+            report.notes.append("only the cases that failed in the earlier report were run")
+        report.notes += stale(self.known, report)
         return report
 
     def _load(
         self, workers: Sequence[CaseWorker], optional: bool, report: CheckReport
     ) -> list[tuple[CaseWorker, Profile]]:
         """Load every backend before any case runs, so that a bad name costs no time."""
+        if self.debug:  # in this thread
+            return [(worker, worker.start()) for worker in workers]
         with ThreadPoolExecutor(self.jobs) as pool:
             futures = [pool.submit(worker.start) for worker in workers]
         loaded: list[tuple[CaseWorker, Profile]] = []
@@ -87,31 +109,43 @@ class Session:
             loaded.append((worker, profile))
         return loaded
 
+    def _selection(self, target: Target, profile: Profile, alone: bool) -> Selection | None:
+        if self.failed is None:
+            return self.selection
+        cases = self.failed.of_backend(target.spec, profile.name, alone=alone)
+        wanted = [case for case in cases if self.selection.allows(case.removesuffix(EARLIER))]
+        return replace(self.selection, cases=wanted) if wanted else None
+
+    def _plan(self, profile: Profile, selection: Selection, whole: bool = False) -> list[Sketch]:
+        sampled = profile.compiles_shapes and not (self.every_shape or whole)
+        return plan(selection, profile.dtypes, bool(profile.graph_modes), sampled=sampled)
+
     def _check(
         self,
         first: CaseWorker,
         profile: Profile,
+        selection: Selection,
         report: CheckReport,
         budget: float,
         passes: Passes | None,
     ) -> None:
         deadline = time.monotonic() + budget
-        scope = self.selection, profile.dtypes, bool(profile.graph_modes)
-        sketches = whole = plan(*scope)
-        if profile.compiles_shapes and not self.every_shape:
-            sketches = plan(*scope, sampled=True)
-        runnable = [sketch for sketch in sketches if sketch.op in profile.ops]
+        work = in_order(selection, functools.partial(self._plan, profile))
+        sketches = list(itertools.chain(*work))
+        work = [[sketch for sketch in batch if sketch.op in profile.ops] for batch in work]
+        runnable = list(itertools.chain(*work))
         advance = self.start_task(profile.name, len(runnable))
         with contextlib.ExitStack() as stack:
-            count = min(self.jobs, 1 + len(runnable) // 50)
             more = [
-                stack.enter_context(CaseWorker(first.target, self.limits)) for _ in range(count - 1)
+                stack.enter_context(CaseWorker(first.target, self.limits, first.fatal))
+                for _ in range(min(self.jobs, len(work), 1 + len(runnable) // 50) - 1)
             ]
             runner = Runner([first, *more], advance, passes)
-            runner.run(batches(runnable))
-            ops = [op for op in self.selection.op_names if op in profile.ops]
+            runner.run(iter(work))
+            ops = [op for op in selection.op_names if op in profile.ops]
             if budget and runnable:
-                runner.run(further(self.selection, profile.dtypes, ops), deadline)
+                runner.run(further(selection, profile.dtypes, ops), deadline)
+            runner.settle_stalls()
 
         subject = Subject(
             profile.name,
@@ -119,34 +153,90 @@ class Session:
             profile.accuracy,
             profile.borrowed,
             profile.graph_modes[:2],
+            profile.environment,
+            ops=profile.ops,
+            dtypes=profile.dtypes,
         )
-        subject.environment = profile.environment
         subject.not_run = sum(sketch.id not in runner.outcomes for sketch in runnable)
-        subject.left_out = len(whole) - len(sketches)
+        if self.failed:  # a case that cannot be run again is not mended
+            asked = {case.removesuffix(EARLIER) for case in selection.cases}
+            subject.not_run += len(asked - {sketch.id for sketch in sketches})
+        elif profile.compiles_shapes and not selection.cases:
+            subject.left_out = len(self._plan(profile, selection, whole=True)) - len(sketches)
         report.backends.append(subject)
-        report.notes += _hints(profile, self.selection)
+        report.notes += _hints(profile, selection)
         missing = Outcome(Status.UNSUPPORTED, "the backend has no such method")
-        absent = ((sketch, missing) for sketch in sketches if sketch.op not in profile.ops)
-        cases = []
-        for sketch, outcome in sorted(
-            itertools.chain(runner.outcomes.values(), absent), key=lambda case: case[0].id
-        ):
-            if outcome.is_bad and (entry := find(self.known, profile.name, sketch.id)):
-                outcome = replace(outcome, status=Status.KNOWN, message=entry.reason)
+        cases = [*runner.outcomes.values()]
+        cases += [(sketch, missing) for sketch in sketches if sketch.op not in profile.ops]
+        if self.require:
+            cases = _required(cases, profile, selection)
+        cases.sort(key=lambda case: case[0].id)
+
+        excuses = Excuses(self.known, profile.name, selection.seed)
+        outcomes = {sketch.id: outcome for sketch, outcome in cases}
+        self.checked.append(Checked(profile.name, outcomes, excuses.reasons))
+        cases = self._excused(cases, excuses, first, profile, selection)
+        subject.not_run += len(outcomes) - len(cases)
+        if len(runner.stalls) == 1:
+            ((sketch, outcome),) = runner.stalls
+            subject.stalls = [sketch.id] * excuses.apply(sketch.id, outcome).is_bad
+        report.notes += excuses.notes()
+        for sketch, outcome in cases:
             report.add(subject, sketch.op, sketch.id, outcome)
-            cases.append((sketch, outcome))
-        explained = explain(first, profile, cases)
+        explained = explain(first, profile, cases, self._replay(first.target, selection))
         report.groups += [one.group for one in explained]
         if self.save is not None:
             report.notes += save_reproducers(
                 self.save, first.target, profile, explained, self._saved
             )
 
+    def _excused(
+        self,
+        cases: Sequence[Case],
+        excuses: Excuses,
+        worker: CaseWorker,
+        profile: Profile,
+        selection: Selection,
+    ) -> list[Case]:
+        """Without the failures that could not be tried again, as the run was interrupted."""
+
+        @functools.cache
+        def planned(op: str, seed: int) -> dict[str, Sketch]:
+            sketches = self._plan(profile, replace(selection, ops=[op], seed=seed))
+            return {sketch.id: sketch for sketch in sketches}
+
+        def again(sketch: Sketch, seed: int | None) -> Outcome | None:
+            there = sketch if seed is None else planned(sketch.op, seed).get(sketch.id)
+            return there and worker.run(there, thorough=True)
+
+        found = []
+        for sketch, outcome in cases:
+            with contextlib.suppress(Stopped):
+                outcome = excuses.apply(sketch.id, outcome, functools.partial(again, sketch))
+                found.append((sketch, outcome))
+        return found
+
+    def _replay(self, target: Target, selection: Selection) -> Replay:
+        arguments = [target.spec, *target.flags, *self.limits.flags, *["--require"] * self.require]
+        return Replay(arguments, selection, ["--every-shape"] * self.every_shape)
+
+
+def _required(cases: Sequence[Case], profile: Profile, selection: Selection) -> list[Case]:
+    """With the cases of each dtype that the user asked for and the backend lacks."""
+    lacking = [dtype for dtype in selection.dtypes if dtype not in profile.dtypes]
+    undeclared = Outcome(Status.UNSUPPORTED, "the backend does not declare this dtype")
+    cases = [*cases, *((sketch, undeclared) for sketch in plan(selection, lacking, graphs=False))]
+    return [
+        (sketch, required(outcome, profile.has_gradients and "grad" in (sketch.tensors() or {})))
+        for sketch, outcome in cases
+    ]
+
 
 def _hints(profile: Profile, selection: Selection) -> Iterator[str]:
     """Why less ran than the backend's author may think."""
-    for name, meant in profile.misspelt.items():
-        yield f"{profile.name}: the method {name} is never called; did you mean {meant}?"
+    for name, meant in profile.lookalikes.items():
+        why = f"did you mean {meant}?" if meant else "`opspec show` lists the ops"
+        yield f"{profile.name}: the method {name} is never called; {why}"
     for op in profile.ops:
         if op not in FAMILIES and not (selection.ops or selection.cases):
             yield f"{profile.name}: {op} was not checked, as no package declares its cases"

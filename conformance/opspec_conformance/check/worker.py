@@ -1,12 +1,13 @@
 """A worker that runs cases. Whatever the backend does, `run` returns an outcome."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from opspec.spec.call import Call
 from opspec_conformance.cases.sketch import Sketch
 from opspec_conformance.check.jobs import run_case
-from opspec_conformance.engine.outcome import Outcome
+from opspec_conformance.engine.outcome import Outcome, Status
 from opspec_conformance.workers.target import Profile, Target
 from opspec_conformance.workers.worker import Limits, Lost, Worker
 
@@ -16,8 +17,12 @@ _LIBRARY_BYTES = 256 << 20
 
 
 class CaseWorker(Worker):
-    def __init__(self, target: Target, limits: Limits) -> None:
+    is_isolated = True  # whether `close` gives a fresh process
+
+    def __init__(self, target: Target, limits: Limits, fatal: set[str] | None = None) -> None:
         super().__init__(target, limits)
+        # The symptoms of exceptions that leave a process unusable, as a CUDA fault does.
+        self.fatal = set() if fatal is None else fatal
         self.history: list[Sketch] = []  # what the current process has run
         self._ops: set[str] = set()
         self._held = self._needed = 0  # in bytes: now, and what a replacement would take again
@@ -34,7 +39,9 @@ class CaseWorker(Worker):
         case: Sketch | Call,
         thorough: bool = False,
         passes: Sequence[Outcome] | None = None,
+        keeping: bool = False,
     ) -> Outcome:
+        """`thorough` always seeks the cause. `keeping` keeps a process that may be unusable."""
         if self._held > max(_RETIRE_BYTES, 1.5 * self._needed):
             self.close()
         profile = self.start()
@@ -46,6 +53,10 @@ class CaseWorker(Worker):
             return lost.outcome
         if isinstance(case, Sketch):
             self._weigh(case.op, profile.device)
+        if outcome.is_bad:
+            outcome = replace(outcome, output=self.output())
+        if outcome.status is Status.ERROR and outcome.symptom in self.fatal and not keeping:
+            self.close()
         return outcome
 
     def _weigh(self, op: str, device: str) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from opspec_conformance.cli import selecting
+from opspec_conformance.cli import failures, selecting
 from opspec_conformance.cli.common import (
     Accuracy,
     Device,
@@ -23,6 +23,7 @@ _MAX_DEFAULT_JOBS = 8
 
 
 def check(
+    context: typer.Context,
     backends: Annotated[
         list[str] | None,
         typer.Argument(
@@ -35,7 +36,7 @@ def check(
     stratum: selecting.Stratum = None,
     case: selecting.Case = None,
     seed: selecting.Seed = 0,
-    timeout: selecting.Timeout = 60,
+    timeout: selecting.Timeout = None,
     memory: Annotated[float, typer.Option(metavar="GB", min=0.1, help="Limit for a worker.")] = 4,
     budget: Annotated[
         str | None, typer.Option(metavar="10m", help="Keep drawing new cases for this long.")
@@ -48,7 +49,21 @@ def check(
     jobs: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Workers. Default: one a core.")
     ] = None,
-    known: Annotated[Path | None, typer.Option(metavar="FILE", help="Known failures.")] = None,
+    known: failures.Known = None,
+    write_known: failures.WriteKnown = None,
+    failed: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="REPORT",
+            help=failures.FAILED_HELP,
+            is_eager=True,
+            callback=failures.inherit_options,
+        ),
+    ] = None,
+    require: failures.Require = False,
+    debug: Annotated[
+        bool, typer.Option("--debug", help="Run in this process, for print and breakpoint().")
+    ] = False,
     save: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write a script and a case for each fault.")
     ] = None,
@@ -61,6 +76,7 @@ def check(
 ) -> None:
     """Run the conformance cases on backends."""
     from opspec import BackendError
+    from opspec.files import InputError
     from opspec_conformance.cases.plan import Selection
     from opspec_conformance.check.known import read_known
     from opspec_conformance.check.script import SAVED_NAMES
@@ -70,30 +86,41 @@ def check(
     from opspec_conformance.workers.target import Target
     from opspec_conformance.workers.worker import Limits
 
-    reads = [known, *backend_files(backends or ())]
-    check_writable(json, html, junit, reads=reads, saves=Saved(save, SAVED_NAMES))
+    reads = [known, failed, *backend_files(backends or ())]
+    check_writable(json, html, junit, write_known, reads=reads, saves=Saved(save, SAVED_NAMES))
     check_folder(save)
     selection = Selection(op or (), dtype or (), stratum or (), case or (), seed, _shard(shard))
     targets = [
         Target(spec, device, tf32, accuracy=tuple(accuracy or ()))
         for spec in dict.fromkeys(backends or _DEFAULT_BACKENDS)
     ]
+    rerun = failures.read_failed(context, failed)
+    if not backends and rerun:
+        raise InputError(f"{failed}: does not say how to load its backend; name it")
+    if debug and len(targets) > 1:
+        raise InputError("--debug runs one backend; name it")
+    if debug or (rerun and rerun.needs_one_process):
+        jobs = 1
     session = Session(
         selection,
-        Limits(timeout, memory),
+        Limits.of(timeout, memory),
         jobs or min(usable_cores(), _MAX_DEFAULT_JOBS),
         _seconds(budget),
         read_known(known),
         save,
         every_shape,
+        require=require,
+        debug=debug,
+        failed=rerun,
     )
     with on_signals(session.limits.stop.set):  # an orderly stop, with a partial report
-        with Progress() as progress:
+        with Progress(hidden=debug) as progress:
             session.start_task = progress.begin
             report = session.run(targets, optional=not backends)
         if device == "cuda" and not report.backends and not report.interrupted:
             raise BackendError("no installed backend finds a CUDA device")
-        selecting.finish(report, json, html, junit)
+        listing = failures.known_output(write_known, session.checked, report)
+        selecting.finish(report, json, html, junit, listing)
 
 
 def _shard(text: str) -> tuple[int, int]:

@@ -21,8 +21,9 @@ def merge(
 ) -> None:
     """Join the reports of several shards or backends."""
     from opspec_conformance.check import merge as merging
-    from opspec_conformance.check.known import read_known, stale
+    from opspec_conformance.check.known import read_known
     from opspec_conformance.check.report import CheckReport
+    from opspec_conformance.check.stale import stale
 
     files = {identity(path): path for path in reports}  # so that none counts twice
     read = {path: CheckReport.read(path) for path in files.values()}
@@ -34,5 +35,5 @@ def merge(
         errors.print(plain(f"left out {path}, an earlier merge that the other reports replace"))
         del read[path]
     merged = merging.merge(read)
-    merged.notes += stale(read_known(known), merged.results)
+    merged.notes += stale(read_known(known), merged)
     finish(merged, json, html, junit)

@@ -12,7 +12,7 @@ _LOG_SECONDS = 15
 class Progress:
     """Writes to stderr. The bar leaves nothing behind."""
 
-    def __init__(self) -> None:
+    def __init__(self, hidden: bool = False) -> None:
         from rich import progress as bars
 
         self._bar = bars.Progress(
@@ -22,11 +22,11 @@ class Progress:
             bars.TimeElapsedColumn(),
             console=errors,
             transient=True,
-            disable=not errors.is_terminal,
+            disable=hidden or not errors.is_terminal,
             refresh_per_second=4,
         )
         self._task = self._bar.add_task("preparing", total=None)
-        self._logged = time.monotonic()
+        self._logged = float("inf") if hidden else time.monotonic()
 
     def __enter__(self) -> "Progress":
         self._bar.start()

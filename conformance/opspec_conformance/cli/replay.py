@@ -12,7 +12,7 @@ from opspec_conformance.cli.selecting import Timeout
 def replay(
     file: Annotated[Path, typer.Argument(help="A case that check or resnet saved.")],
     backend: Annotated[str, typer.Argument(help="A name, package.module:Class or file.py:Class.")],
-    timeout: Timeout = 600,
+    timeout: Timeout = None,
     device: Device = None,
     tf32: Tf32 = False,
     accuracy: Accuracy = None,
@@ -30,12 +30,13 @@ def replay(
         raise InputError(f"{file}: run a saved script with Python, or replay {case}")
     call = load_call(file)
     with CaseWorker(
-        Target(backend, device, tf32, accuracy=tuple(accuracy or ())), Limits(timeout, gigabytes=16)
+        Target(backend, device, tf32, accuracy=tuple(accuracy or ())),
+        Limits.of(timeout, 16, usual_seconds=600),
     ) as worker:
         outcome = worker.run(call)
     summary = {
         Status.PASS: f"at most {outcome.share:.1%} of a bound was used",
         Status.VACUOUS: "the bound of this case proves nothing",
     }.get(outcome.status, outcome.title)
-    console.print(plain(f"{call}\n{outcome.status}: {summary}\n{outcome.message}".strip()))
+    console.print(plain(f"{call}\n{outcome.status}: {summary}\n{outcome.full_message}".strip()))
     raise typer.Exit(Verdict.of([outcome.status]))

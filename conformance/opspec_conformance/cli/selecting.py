@@ -19,7 +19,8 @@ Case = Annotated[Names, typer.Option("--case", metavar="ID", help="Only this cas
 Seed = Annotated[int, typer.Option("--seed", metavar="N", help="Seed of the cases' values.")]
 Junit = Annotated[Path | None, typer.Option("--junit", metavar="FILE", help="Write JUnit XML.")]
 Timeout = Annotated[
-    float, typer.Option("--timeout", metavar="SECONDS", min=0.001, help="Limit for one case.")
+    float | None,
+    typer.Option("--timeout", metavar="SECONDS", min=0.001, help="Limit for a case, or to load."),
 ]
 
 

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from opspec_conformance.cli import failures
 from opspec_conformance.cli.common import Accuracy, Html, Json
 from opspec_conformance.cli.outputs import check_writable
 from opspec_conformance.cli.selecting import Junit, finish
@@ -13,24 +14,40 @@ from opspec_conformance.engine.signals import on_signals
 
 
 def verify(
+    context: typer.Context,
     folder: Annotated[Path, typer.Argument(help="What export wrote.")],
     outputs: Annotated[
         Path | None, typer.Argument(help="The backend's results. Default: FOLDER/outputs.")
     ] = None,
     name: Annotated[str, typer.Option(help="The backend's name in reports.")] = "external",
     accuracy: Accuracy = None,
+    known: failures.Known = None,
+    write_known: failures.WriteKnown = None,
+    failed: Annotated[
+        Path | None, typer.Option(metavar="REPORT", help=failures.FAILED_HELP)
+    ] = None,
+    require: failures.Require = False,
     json: Json = None,
     html: Html = None,
     junit: Junit = None,
 ) -> None:
     """Judge the results that a backend wrote for exported cases."""
+    from opspec_conformance.check.known import read_known
     from opspec_conformance.check.report import Subject
     from opspec_conformance.check.verify import files_read
     from opspec_conformance.check.verify import verify as verify_outputs
 
     outputs = outputs or folder / "outputs"
-    check_writable(json, html, junit, reads=files_read(folder, outputs))
+    check_writable(
+        json, html, junit, write_known, reads=[known, failed, *files_read(folder, outputs)]
+    )
     subject = Subject(name, accuracy=accuracy or ())
-    stop = Event()
+    rerun = failures.read_failed(context, failed)
+    if rerun and rerun.report.options:
+        require |= rerun.report.options.require
+    if rerun and not accuracy:
+        subject.accuracy = rerun.report.backends[0].accuracy
+    stop, entries = Event(), read_known(known)
     with on_signals(stop.set):  # an orderly stop, with a partial report
-        finish(verify_outputs(folder, outputs, subject, stop), json, html, junit)
+        report, checked = verify_outputs(folder, outputs, subject, stop, entries, require, rerun)
+        finish(report, json, html, junit, failures.known_output(write_known, [checked], report))

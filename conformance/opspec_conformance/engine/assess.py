@@ -22,6 +22,7 @@ from opspec_conformance.engine.judge import Results, expected_for, judge
 from opspec_conformance.engine.outcome import ErrorMap, Outcome, Status
 
 _MESSAGE_LIMIT = 1500
+_STACK_FRAMES = 20
 _MAP_SIZE = (32, 96)
 # Sizes and values, which differ between like errors. The 2 of conv2d stays.
 _NUMBERS = re.compile(r"[\d\s,()\[\].-]*\d(?!d)[\d\s,()\[\].-]*")
@@ -112,7 +113,14 @@ def _raised(error: BaseException, in_backward: bool) -> Outcome:
         text = f"{text[: _MESSAGE_LIMIT // 2]} [...] {text[-_MESSAGE_LIMIT // 2 :]}"
     symptom = textwrap.shorten(_NUMBERS.sub(" N ", text.splitlines()[0]), 100, placeholder="...")
     message = f"{text}\nraised in the {where}"
-    return Outcome(Status.ERROR, message, symptom, stopped_in_backward=in_backward)
+    return Outcome(
+        Status.ERROR,
+        message,
+        symptom,
+        stopped_in_backward=in_backward,
+        raised=type(error).__name__,
+        stack="".join(traceback.StackSummary.extract(frames[-_STACK_FRAMES:]).format()),
+    )
 
 
 def _is_ours(frame: FrameType) -> bool:

@@ -1,5 +1,6 @@
 """What came of one call. Every report is drawn from these."""
 
+import textwrap
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
@@ -119,6 +120,10 @@ class Outcome:
     stopped_in_backward: bool = False  # whether the backward pass raised or broke the contract
     error_map: ErrorMap | None = None
     digest: bytes = b""  # of a pass's results, where another backend may give the same
+    raised: str = ""  # the class of the exception
+    stack: str = ""  # the backend's part of its traceback
+    output: str = ""  # what the backend printed during a failure, where a worker caught it
+    victim: str | None = None  # the later case that shows the damage which this one did
 
     @property
     def is_bad(self) -> bool:
@@ -127,6 +132,11 @@ class Outcome:
     @property
     def title(self) -> str:
         return str(self.cause or self.symptom)
+
+    @property
+    def full_message(self) -> str:
+        printed = textwrap.indent(self.output, "  | ")
+        return f"{self.message}\nthe backend printed:\n{printed}" if printed else self.message
 
     @property
     def faults(self) -> tuple[Finding, ...]:

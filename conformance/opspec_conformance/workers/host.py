@@ -58,12 +58,16 @@ class Host:
             return Host(target, ops, Profile.of(ops.backend), progress)
         except BackendError:
             raise
-        except SystemExit as error:
-            reason = f"it called sys.exit({error.code!r})"
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             last = traceback.extract_tb(error.__traceback__)[-1]
-            reason = f"{one_line(error)} (in {last.name}, {last.filename}:{last.lineno})"
-        raise BackendError(f"backend {target.spec!r} did not load: {reason}")
+            if isinstance(error, SystemExit):
+                reason = f"it called sys.exit({error.code!r})"
+            else:
+                reason = one_line(error)
+            place = f"in {last.name}, {last.filename}:{last.lineno}"
+            raise BackendError(
+                f"backend {target.spec!r} did not load: {reason} ({place})"
+            ) from error
 
 
 def serve(channel: Connection, log: str) -> None:

@@ -1,12 +1,12 @@
 """A backend as the user named it, and what it says of itself once loaded."""
 
-import re
 from dataclasses import dataclass
 
 import opspec
 from opspec.ops import OPS
-from opspec.runtime.methods import offers
+from opspec.runtime.methods import has_gradient, offers
 from opspec_conformance.engine.execute import graph_modes
+from opspec_conformance.workers.lookalikes import lookalikes
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,8 @@ class Profile:
     graph_modes: tuple[str, ...]  # ("graph",) for a `compile` with no named modes
     compiles_shapes: bool
     environment: dict[str, str]
-    misspelt: dict[str, str]  # methods that are never called, and the names they resemble
+    has_gradients: bool
+    lookalikes: dict[str, str | None]  # methods that are never called, and what was meant
 
     @staticmethod
     def of(backend: opspec.Backend) -> "Profile":
@@ -61,15 +62,6 @@ class Profile:
             graph_modes(backend),
             bool(backend.compiles_shapes),
             {str(key): str(value) for key, value in backend.environment().items()},
-            _misspelt(backend),
+            any(has_gradient(backend, OPS[op]) for op in OPS if offers(backend, op)),
+            lookalikes(backend),
         )
-
-
-def _misspelt(backend: opspec.Backend) -> dict[str, str]:
-    def plain(name: str) -> str:
-        return re.sub(r"(backward|bwd|gradient|vjp)$", "grad", name.lower().replace("_", ""))
-
-    methods = [name for op in OPS for name in (op, f"{op}_grad")]
-    absent = {plain(name): name for name in methods if not hasattr(backend, name)}
-    public = (name for name in dir(backend) if not name.startswith("_"))
-    return {name: absent[plain(name)] for name in public if plain(name) in absent}

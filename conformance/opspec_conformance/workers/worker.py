@@ -46,6 +46,19 @@ class Limits:
     load_seconds: float = 300.0
     stop: threading.Event = field(default_factory=threading.Event)
 
+    @staticmethod
+    def of(timeout: float | None, gigabytes: float, usual_seconds: float = 60.0) -> "Limits":
+        """A timeout that the user gave covers loading too."""
+        if timeout is None:
+            return Limits(usual_seconds, gigabytes)
+        return Limits(timeout, gigabytes, timeout)
+
+    @property
+    def flags(self) -> list[str]:
+        usual = Limits()
+        timeout = ["--timeout", f"{self.seconds:g}"] * (self.load_seconds == self.seconds)
+        return timeout + ["--memory", f"{self.gigabytes:g}"] * (self.gigabytes != usual.gigabytes)
+
 
 class Worker:
     def __init__(self, target: Target, limits: Limits) -> None:

@@ -1,0 +1,16 @@
+"""`--require`: what a backend declined to compute counts against it."""
+
+from opspec_conformance.causes.cause import Cause
+from opspec_conformance.engine.outcome import Outcome, Status
+
+UNSUPPORTED = Cause("unsupported", "it is unsupported, and --require asks for it")
+
+
+def required(outcome: Outcome, needs_gradients: bool) -> Outcome:
+    """`needs_gradients` is false for a case without any, and for a backend without any."""
+    if outcome.status is Status.UNSUPPORTED:
+        return Outcome(Status.FAIL, outcome.message, "unsupported", UNSUPPORTED)
+    if needs_gradients and outcome.findings and not outcome.is_bad and not outcome.gradients:
+        message = "the forward pass is right, but no gradients were given"
+        return Outcome(Status.FAIL, message, "no gradients", UNSUPPORTED, stopped_in_backward=True)
+    return outcome

@@ -1,0 +1,85 @@
+"""`--write-known`: a known-failures file that lists a run's failures, and no others."""
+
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from opspec_conformance.check.known import FORMAT, Failure, kind_of
+from opspec_conformance.check.losses import EARLIER, NOT_REPEATED
+from opspec_conformance.engine.outcome import Outcome, Status
+from opspec_conformance.reporting.text import plain
+
+# Another processor may round differently.
+_HEADROOM = 4
+_LARGEST_SHARE = 1e6
+_MAX_WORDS = 8
+# A message is quoted up to its first number, value or path, as those differ between cases.
+_FIXED_WORD = re.compile(r"(?!(N|nan|inf|true|false)\W*$)[a-z_]+[:,;]?", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Checked:
+    """One backend's outcomes by case, before any was excused."""
+
+    backend: str
+    outcomes: Mapping[str, Outcome]
+    reasons: Mapping[str, str]  # by case, from the known failures that were given
+
+
+def known_text(checked: Sequence[Checked], seed: int) -> str:
+    lines = [f"format {FORMAT}", f"seed {seed}"]
+    for one in checked:
+        lines += _lines(one)
+    return "\n".join([*lines, ""])
+
+
+def _lines(checked: Checked) -> Iterator[str]:
+    groups: dict[tuple[str, Failure, str], list[str]] = defaultdict(list)
+    for case, outcome in sorted(checked.outcomes.items()):
+        if outcome.is_bad:
+            title = outcome.cause.text if outcome.cause else outcome.symptom
+            reason = " ".join(plain(checked.reasons.get(case, title)).split())
+            groups[case.partition("/")[0], _failure(outcome), reason].append(case)
+    everywhere = Counter(prefix for case in checked.outcomes for prefix in _prefixes(case))
+    for (op, failure, reason), cases in groups.items():
+        yield ""
+        by_chance = failure.cause == NOT_REPEATED.id
+        patterns = {f"{op}/*{EARLIER}": cases} if by_chance else _patterns(cases, everywhere)
+        for pattern, members in patterns.items():
+            share = _HEADROOM * max(checked.outcomes[case].share for case in members)
+            within = float(f"{share:.1g}") if _HEADROOM < share < _LARGEST_SHARE else math.inf
+            detailed = replace(failure, within=within)
+            yield f"{_literal(checked.backend)}:{pattern}  {detailed}  # {reason}"
+
+
+def _failure(outcome: Outcome) -> Failure:
+    says = ""
+    if outcome.status is Status.ERROR:
+        name, *words = outcome.symptom.split()
+        fixed = next((i for i, word in enumerate(words) if not _FIXED_WORD.fullmatch(word)), None)
+        says = " ".join([name, *words[:fixed][:_MAX_WORDS]])
+    elif outcome.status is Status.FAIL and not outcome.faults:
+        says = outcome.symptom
+    tensors = tuple(fault.tensor for fault in outcome.faults)
+    cause = outcome.cause.id if outcome.cause else None
+    return Failure(outcome.status, cause, tensors, kind_of(outcome), says=says)
+
+
+def _prefixes(case: str) -> list[str]:
+    """From the id's stratum on, each beginning that ends with a separator."""
+    return [case[: found.end()] for found in re.finditer("[/-]", case)][2:]
+
+
+def _patterns(cases: Sequence[str], everywhere: Counter[str]) -> dict[str, list[str]]:
+    """Few patterns that match these cases, and no other that was run."""
+    here, patterns = Counter(p for case in cases for p in _prefixes(case)), defaultdict(list)
+    for case in cases:
+        prefix = next((p for p in _prefixes(case) if here[p] == everywhere[p] > 1), None)
+        patterns[f"{_literal(prefix)}*" if prefix else _literal(case)].append(case)
+    return patterns
+
+
+def _literal(text: str) -> str:
+    return re.sub(r"[\s#*\[]", "?", text)
