@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from opspec.spec import windows
+from opspec.spec import limits, windows
 from opspec.spec.argument_types import Amounts, Int, Ints, Tensor, TensorT
 from opspec.spec.attributes import is_int
 from opspec.spec.dtypes import Array
@@ -78,8 +78,11 @@ class Conv2d(Op):
         self.require(matches, "channels", x=x, weight=weight, groups=groups, layout=layout)
         if bias is not None:
             self.require(bias.shape == weight.shape[:1], "bias", weight=weight, bias=bias)
+        result = [x.shape[0], weight.shape[0]]
         for axis in windows.window_axes(x.shape, weight.shape[2:], **attrs):
             self.require(axis.windows > 0, "kernel-fits", x=x, weight=weight, **attrs)
+            result.append(axis.windows)
+        self.require(limits.fits(result), "too-large", x=x, weight=weight, **attrs)
         return attrs | {"groups": int(groups)}
 
     def shape(self, x: TensorInfo, weight: TensorInfo, bias: Any, **attrs: Any) -> Shape:

@@ -2,6 +2,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from opspec.spec import limits
 from opspec.spec.argument_types import Tensor, TensorT
 from opspec.spec.dtypes import Array
 from opspec.spec.inputs import BIAS, Autocast, Input, Role
@@ -23,6 +24,7 @@ class Linear(Op):
     rules: ClassVar = {
         "weight": "weight is (out, in), neither of them 0, and in is the last axis of x",
         "bias": "bias is (out,)",
+        **limits.SIZE_RULE,
     }
 
     def arguments(self, x: TensorT, weight: Tensor, bias: Tensor | None = None) -> Arguments:
@@ -34,6 +36,7 @@ class Linear(Op):
         self.require(sized and x.shape[-1:] == weight.shape[1:], "weight", x=x, weight=weight)
         if bias is not None:
             self.require(bias.shape == weight.shape[:1], "bias", weight=weight, bias=bias)
+        self.require(limits.fits(self.shape(x, weight, bias)), "too-large", x=x, weight=weight)
         return {}
 
     def shape(self, x: TensorInfo, weight: TensorInfo, bias: TensorInfo | None) -> Shape:

@@ -4,6 +4,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from opspec.spec import limits
 from opspec.spec.argument_types import Amounts, TensorT
 from opspec.spec.attributes import choice, is_int, is_real, is_sequence, plain
 from opspec.spec.dtypes import Array
@@ -40,6 +41,7 @@ class Pad(Op):
         "crop-mode": "only constant mode takes a negative width",
         "crop-size": "the crops of an axis total no more than its size",
         "empty-axis": "only constant mode extends an axis that is empty or of unknown size",
+        **limits.SIZE_RULE,
     }
 
     def arguments(
@@ -59,6 +61,8 @@ class Pad(Op):
                 has_source = size is not None and size > 0
                 self.require(has_source or before + after == 0, "empty-axis", x=x, widths=widths)
             self.require(size is None or crop <= size, "crop-size", x=x, widths=widths)
+        grown = [abs((size or 0) + sum(pair)) for size, pair in zip(x.shape, pairs, strict=True)]
+        self.require(limits.fits(grown), "too-large", x=x, widths=widths)
         return {"widths": pairs, "mode": mode, "value": float(value)}
 
     def _pairs(self, x: TensorInfo, given: Any) -> Widths:
@@ -114,6 +118,9 @@ def _router(x: Array, widths: Widths, mode: str) -> Callable[[Array], Array]:
 
 def _sources(shape: Shape, widths: Widths, mode: str) -> Array:
     """For each output element, its flat index in `x`, or `x.size` for the constant."""
+    padded = [size + sum(pair) for size, pair in zip(shape, widths, strict=True)]
+    if 0 in padded:  # its other axes may be far too long to list
+        return np.zeros(padded, np.intp)
     index, count, stride = np.zeros((), np.intp), math.prod(shape), 1
     for size, (before, after) in zip(reversed(shape), reversed(widths), strict=True):
         positions = np.arange(-before, size + after)

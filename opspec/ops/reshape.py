@@ -1,6 +1,7 @@
 import math
 from typing import Any, ClassVar
 
+from opspec.spec import limits
 from opspec.spec.argument_types import Ints, TensorT
 from opspec.spec.attributes import is_int, is_sequence, plain
 from opspec.spec.dtypes import Array
@@ -20,6 +21,7 @@ class Reshape(Op):
     rules: ClassVar = {
         "shape": "shape holds sizes of 0 or more, and at most one -1",
         "size": "shape holds exactly as many elements as x",
+        **limits.SIZE_RULE,
     }
 
     def arguments(self, x: TensorT, shape: Ints) -> Arguments:
@@ -39,6 +41,7 @@ class Reshape(Op):
         valid = all(is_int(size) and size >= -1 for size in sizes)
         self.require(valid and sum(size == -1 for size in sizes) <= 1, "shape", shape=shape)
         sizes = tuple(size if isinstance(size, int) else int(size) for size in sizes)
+        self.require(limits.fits(sizes), "too-large", x=x, shape=shape)
         if any(size is None for size in x.shape):
             return {"shape": sizes}
         count, given = math.prod(x.shape), math.prod([size for size in sizes if size != -1])

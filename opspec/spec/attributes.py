@@ -10,6 +10,7 @@ from opspec.spec.op import Op
 
 LAYOUT_ATTRIBUTE = {"layout": '"NCHW" has the channels on axis 1, and "NHWC" on the last axis.'}
 LAYOUT_RULE = {"layout": 'layout is "NCHW" or "NHWC"'}
+_FLOAT_RANGE = 1e308  # a larger int has no float
 
 
 def is_int(value: Any) -> bool:
@@ -17,7 +18,9 @@ def is_int(value: Any) -> bool:
 
 
 def is_real(value: Any) -> bool:
-    return is_int(value) or isinstance(value, (float, np.floating))
+    if is_int(value):
+        return -_FLOAT_RANGE < int(value) < _FLOAT_RANGE
+    return isinstance(value, (float, np.floating))
 
 
 def is_sequence(value: Any, length: int | None = None) -> bool:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from opspec.spec import attributes
+from opspec.spec import attributes, limits
 from opspec.spec.dtypes import Array
 from opspec.spec.inputs import Input
 from opspec.spec.layout import channel_axis, image_shape, spatial_size
@@ -38,6 +38,9 @@ WINDOW_RULES = {
     '"full", and never negative',
     "flat-padding": "four padding amounts are written ((top, bottom), (left, right)), because "
     "frameworks read a flat list in different orders",
+    "too-far": "a stride, a dilation, a padding and the span of a window are each at most 2^30",
+    "too-large": "the padded input and the result each have at most 2^40 elements, where an empty "
+    "axis counts as size 1",
 }
 POOL_RULES = {
     **WINDOW_RULES,
@@ -105,7 +108,8 @@ class Axis(NamedTuple):
         if self.dilation <= self.size:
             return False
         # The taps are further apart than the input is long, so a window can step over it.
-        starts = range(-self.before, 0, self.stride)[: self.windows]
+        # Among more starts than the input has elements the offsets repeat, if none does.
+        starts = range(-self.before, 0, self.stride)[: min(self.windows, self.size + 1)]
         return any(start % self.dilation >= self.size for start in starts)
 
 
@@ -149,7 +153,14 @@ def check_windows(
         padding = _NAMED[name]((pairs[0], pairs[1]))
     else:
         padding = _explicit_padding(op, padding)
-    return {"stride": stride, "padding": padding, "dilation": dilation, "layout": layout}
+    attrs = {"stride": stride, "padding": padding, "dilation": dilation, "layout": layout}
+    padded = [x.shape[0], x.shape[channel_axis(4, layout)]]
+    for axis in window_axes(x.shape, kernel, **attrs):
+        farthest = max(axis.stride, axis.dilation, axis.before, axis.after, axis.span)
+        op.require(farthest <= limits.MAX_AMOUNT, "too-far", kernel=kernel, **attrs)
+        padded.append(axis.before + axis.size + axis.after)
+    op.require(limits.fits(padded), "too-large", x=x, **attrs)
+    return attrs
 
 
 def check_pool(
