@@ -44,7 +44,10 @@ def test_no_import_runs_backwards(folder):
     ("code", "absent"),
     [
         ("import opspec, numpy; opspec.relu(numpy.ones(1))", FRAMEWORKS | ADAPTERS),
-        ("from opspec_conformance.cli import build_app; build_app()", FRAMEWORKS | {"numpy"}),
+        (
+            "from opspec_conformance.cli import build_app; build_app()",
+            FRAMEWORKS | {"numpy", "pydantic_core"},
+        ),
     ],
 )
 def test_start_up_stays_light(code, absent):

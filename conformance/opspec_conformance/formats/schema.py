@@ -1,5 +1,6 @@
 """Stored JSON as the dataclass that declares it, or one line that names the wrong key."""
 
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from pathlib import Path
@@ -26,10 +27,10 @@ def load(
     A field's default stands in only for a key that the document `may_lack`, as an older format
     does: elsewhere it would turn a deleted `interrupted` or `not_run` into a pass.
     """
-    from pydantic import TypeAdapter, ValidationError  # slow to import, and only readers need it
+    from pydantic import ValidationError  # slow to import, and only readers need it
 
     try:
-        loaded = TypeAdapter(schema).validate_python(document)
+        loaded: T = _validator(schema)(document)
     except ValidationError as error:
         first = error.errors()[0]
         why = "is missing" if first["type"] == "missing" else first["msg"]
@@ -38,6 +39,13 @@ def load(
     for key, why in _repairs(document, loaded, (), may_lack):
         raise InputError(f"{source}: {_spell(key)}: {why}")
     return loaded
+
+
+@functools.cache
+def _validator(schema: type) -> Callable[[Any], Any]:
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(schema).validate_python
 
 
 def _repairs(

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
@@ -13,6 +14,7 @@ from opspec.files import InputError, write_text
 from opspec.spec.dtypes import Array
 from opspec_conformance.formats import documents, schema
 from opspec_conformance.resnet.results import (
+    EVAL,
     BaselineResult,
     Comparison,
     Step,
@@ -89,10 +91,10 @@ def read_baseline(path: Path) -> Baseline:
     for name, record in baseline.backends.items():
         for mode, prints in record.modes.items():
             # A step that is not listed would never be compared.
-            steps = map(str, range(1, baseline.settings.steps + 1))
+            steps = map(str, chain([EVAL], range(1, baseline.settings.steps + 1)))
             if step := next((step for step in steps if step not in prints.steps), None):
                 key = f"backends.{name}.modes.{mode}.steps"
-                raise InputError(f"{path}: {key}: lacks step {step} of settings.steps")
+                raise InputError(f"{path}: {key}: lacks {step}, which settings.steps asks for")
     return baseline
 
 
