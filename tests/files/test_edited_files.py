@@ -88,6 +88,7 @@ def test_a_check_report(opspec):
         CheckReport.read(write("again.json", report.to_json()))
 
     document = read("all.json")
+    del document["figures"]  # worked out anew from the results
     refused = refusals(document, use)
     assert refused[("results", 1, "status"), "'odd'"].startswith("edited.json: results[1].status: ")
     for key in document:
@@ -166,11 +167,11 @@ def test_a_baseline(here):
     def use(text):
         baseline = read_baseline(write("edited.json", text))
         baseline.settings.describe()
-        judge_change(baseline.record_for("paddle", True), record, Training("paddle", {}), [])
+        old = baseline.record_for("paddle", True)
+        if judge_change(old, record, Training("paddle", {}), []).verdict == "identical":
+            assert all(old.modes[mode].steps == record.modes[mode].steps for mode in old.modes)
 
     refused = refusals(read("baseline.json"), use)
-    for step in ("1", "2", "eval"):
-        assert (("backends", "paddle", "modes", "dygraph", "steps", step), repr(GONE)) in refused
     assert "settings.lr" in refused[("settings", "lr"), repr(GONE)]
 
 

@@ -102,6 +102,7 @@ class Options:
     budget: float = 0.0  # seconds
     known: Sequence[str] = ()  # the patterns of the known failures
     require: bool = False
+    failed: bool = False  # only what failed in an earlier report
 
     def __post_init__(self) -> None:
         # The order of repeated flags changes nothing.

@@ -62,6 +62,7 @@ class Session:
             budget=self.budget,
             known=[entry.pattern for entry in self.known],
             require=self.require,
+            failed=self.failed is not None,
         )
 
     def run(self, targets: Sequence[Target], optional: bool = False) -> CheckReport:

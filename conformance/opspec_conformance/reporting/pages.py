@@ -1,5 +1,6 @@
 """Self-contained HTML pages. Every value is escaped."""
 
+import functools
 from typing import Any
 
 import jinja2
@@ -11,8 +12,9 @@ def _finalize(value: Any) -> Any:
     return plain(value) if type(value) is str else value
 
 
-def render(template: str, **context: Any) -> str:
-    environment = jinja2.Environment(
+@functools.cache
+def _environment() -> jinja2.Environment:
+    return jinja2.Environment(
         loader=jinja2.PackageLoader("opspec_conformance.reporting"),
         autoescape=True,
         finalize=_finalize,
@@ -20,4 +22,7 @@ def render(template: str, **context: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    return environment.get_template(template).render(**context)
+
+
+def render(template: str, **context: Any) -> str:
+    return _environment().get_template(template).render(**context)

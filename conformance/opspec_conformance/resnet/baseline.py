@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
-from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
@@ -14,7 +13,6 @@ from opspec.files import InputError, write_text
 from opspec.spec.dtypes import Array
 from opspec_conformance.formats import documents, schema
 from opspec_conformance.resnet.results import (
-    EVAL,
     BaselineResult,
     Comparison,
     Step,
@@ -53,7 +51,8 @@ class Fingerprint:
         for name, value in self.first_step.items():
             if old.first_step.get(name) != value:
                 return f"at step 1, by {name}"
-        changed = (step for step, value in old.steps.items() if self.steps.get(step) != value)
+        steps = old.steps | self.steps
+        changed = (step for step in steps if self.steps.get(step) != old.steps.get(step))
         return next(map(describe_step, changed), None)
 
 
@@ -87,15 +86,7 @@ class Baseline:
 
 def read_baseline(path: Path) -> Baseline:
     document = documents.parse(documents.read_text(path, MAX_BYTES), path, KIND, FORMAT)
-    baseline = schema.load(Baseline, document, path)
-    for name, record in baseline.backends.items():
-        for mode, prints in record.modes.items():
-            # A step that is not listed would never be compared.
-            steps = map(str, chain([EVAL], range(1, baseline.settings.steps + 1)))
-            if step := next((step for step in steps if step not in prints.steps), None):
-                key = f"backends.{name}.modes.{mode}.steps"
-                raise InputError(f"{path}: {key}: lacks {step}, which settings.steps asks for")
-    return baseline
+    return schema.load(Baseline, document, path)
 
 
 def judge_change(
