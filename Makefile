@@ -50,7 +50,7 @@ pytest: install
 	OPENBLAS_NUM_THREADS=1 $(VENV)/bin/pytest -q -rs -n auto --maxprocesses 4 --dist loadfile --durations 15
 
 power: install
-	cd tests && OPENBLAS_NUM_THREADS=1 $(abspath $(VENV))/bin/python -m support.power 20
+	cd tests && OPENBLAS_NUM_THREADS=1 $(abspath $(VENV))/bin/python -m support.power
 
 docs: install
 	$(VENV)/bin/python -m opspec_conformance.reporting.manual > docs/ops.md

@@ -4,13 +4,15 @@ import pytest
 from opspec.expected import expect
 from opspec.ops import OPS
 from opspec.spec.op import describe
-from support.power import false_alarms
+from support.power import cases, elements, false_alarms
 
 
-@pytest.mark.parametrize("seed", [0, 1])
 @pytest.mark.parametrize("op", OPS)
-def test_backends_that_only_round_differently_pass(op, seed):
-    assert false_alarms(op, seed) == []
+def test_backends_that_only_round_differently_pass(op):
+    """`make power` runs the rest: the large cases, the exact ones and other seeds."""
+    sketches = [sketch for sketch in cases(op, seed=1) if elements(sketch) < 100_000]
+    assert len(sketches) > 50
+    assert false_alarms(sketches) == []
 
 
 def test_terms_absorbed_by_one_huge_term_are_rounding():

@@ -17,6 +17,7 @@ class Fault:
     backend: type
     cause: str | None  # words of the cause that the suite should name, where it knows one
     raises: bool = False  # whether the fault is to raise `Planted`, and not a wrong result
+    stratum: str | None = None  # the one to try first
 
     def is_caught_by(self, outcome):
         """Any other exception is an accident of the faulty code, and shows nothing of the suite."""

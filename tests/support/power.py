@@ -1,7 +1,17 @@
-"""The suite's score. From the tests folder: `python -m support.power [SEEDS [FIRST]]`."""
+"""The suite's score. From the tests folder: `python -m support.power --help`."""
 
+import argparse
+import importlib
+import math
+import pkgutil
 import sys
+import time
+import zlib
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from itertools import product
 
+import support
 from opspec.ops import OPS
 from opspec_conformance.cases.plan import Selection, plan
 from opspec_conformance.engine.assess import Assessor
@@ -9,8 +19,16 @@ from opspec_conformance.engine.outcome import Status
 from support.correct import CORRECT
 from support.faulty import FAULTS
 
-# Cheap strata first, as the search stops at the first failure.
+for module in pkgutil.iter_modules(support.__path__):
+    if module.name.startswith("faulty_"):  # each adds to FAULTS
+        importlib.import_module(f"support.{module.name}")
+
+# Cheap strata first, as the search stops at the first failure. Any other comes after them.
 ORDER = ("graph", "state", "attrs", "rounding", "memory", "sizes", "values", "random", "large")
+# Strata that are about values, so that each seed asks the bounds something new.
+EVERY_SEED = ("attrs", "values", "rounding", "random")
+# The other cases take turns: those with up to so many elements run on one seed in so many.
+TURNS = ((20_000, 5), (math.inf, 19))
 
 
 def catches(fault, sampled=False):
@@ -18,51 +36,107 @@ def catches(fault, sampled=False):
     backend = fault.backend()
     graphs = hasattr(backend, "compile")
     sketches = plan(Selection([fault.op]), backend.dtypes, graphs, sampled)
-    for sketch in sorted(sketches, key=lambda s: (s.dtype != "float32", ORDER.index(s.stratum))):
+
+    def place(sketch):
+        rank = ORDER.index(sketch.stratum) if sketch.stratum in ORDER else len(ORDER)
+        return sketch.stratum != fault.stratum, sketch.dtype != "float32", rank
+
+    for sketch in sorted(sketches, key=place):
         if fault.is_caught_by(Assessor(sketch.build()).attempt(backend, diagnose=False)):
             yield sketch
 
 
-def false_alarms(op, seed):
-    """Each failure of a correct backend on one op."""
-    backends = [backend() for backend in CORRECT if op in getattr(backend, "differs_in", OPS)]
-    alarms = []
-    for sketch in plan(Selection([op], seed=seed), CORRECT[0].dtypes, graphs=False):
+def elements(sketch):
+    return max(math.prod(info.shape) for info in sketch.tensors().values())
+
+
+def is_due(sketch):
+    """Seed 0 runs every case. Seeds 1 to 19 between them run each again, unless it is exact."""
+    if sketch.seed == 0:
+        return True
+    if sketch.family.exact and sketch.fills == {"*": "integers"}:
+        return False
+    if sketch.stratum in EVERY_SEED:
+        return True
+    turns = next(turns for limit, turns in TURNS if elements(sketch) <= limit)
+    return (zlib.crc32(sketch.id.encode()) + sketch.seed) % turns == 0
+
+
+def cases(op, seed):
+    return list(filter(is_due, plan(Selection([op], seed=seed), CORRECT[0].dtypes, graphs=False)))
+
+
+def false_alarms(sketches):
+    """Each failure of a correct backend."""
+    backends, alarms = [backend() for backend in CORRECT], []
+    for sketch in sketches:
         passes = []
         assessor = Assessor(sketch.build(), passes)
-        for backend in (backend for backend in backends if sketch.dtype in backend.dtypes):
-            outcome = assessor.attempt(backend, diagnose=False)
-            if outcome.status in (Status.PASS, Status.VACUOUS):
-                passes.append(outcome)
-            else:
-                name = type(backend).__name__
-                alarms.append(f"{name} {sketch.id} seed {seed}: {outcome.message}")
+        for backend in backends:
+            if sketch.dtype in backend.dtypes and sketch.op in getattr(backend, "differs_in", OPS):
+                outcome = assessor.attempt(backend, diagnose=False)
+                if outcome.status in (Status.PASS, Status.VACUOUS):
+                    passes.append(outcome)
+                else:
+                    name = type(backend).__name__
+                    alarms.append(f"{name} {sketch.id} seed {sketch.seed}: {outcome.message}")
     return alarms
 
 
-def score_faults(run, sampled):
-    missed = [name for name, fault in FAULTS.items() if next(catches(fault, sampled), None) is None]
+def _is_caught(job):
+    name, sampled = job
+    return next(catches(FAULTS[name], sampled), None) is not None
+
+
+def _one_op(job):
+    start, sketches = time.process_time(), cases(job[1], job[0])
+    alarms = false_alarms(sketches)
+    return alarms, {"cases": len(sketches), "seconds": time.process_time() - start}
+
+
+def score_faults(pool, run, sampled):
+    caught = pool.map(_is_caught, product(FAULTS, [sampled]))
+    missed = [name for name, found in zip(FAULTS, caught, strict=True) if not found]
     print(f"{run} catches {len(FAULTS) - len(missed)} of {len(FAULTS)} faults", *missed, flush=True)
     return missed
 
 
-def main(seeds=20, first=0):
-    missed = []
-    if not first:
-        missed = score_faults("the default run", sampled=False)
-        score_faults("a sample of the shapes", sampled=True)
-    total = 0
-    for seed in range(first, first + seeds):
-        alarms = [alarm for op in OPS for alarm in false_alarms(op, seed)]
+def score_seeds(pool, seeds, ops):
+    finished, total = pool.map(_one_op, product(seeds, ops)), 0
+    for seed in seeds:
+        alarms, spent = [], Counter()
+        for _ in ops:
+            found, cost = next(finished)
+            alarms += found
+            spent.update(cost)
         total += len(alarms)
-        print(
-            *alarms,
-            f"seed {seed}: {len(alarms)} false alarms on {len(CORRECT)} correct backends",
-            sep="\n",
-            flush=True,
-        )
-    return bool(missed or total)
+        summary = f"{len(alarms)} false alarms of {len(CORRECT)} correct backends"
+        cost = f"{spent['cases']:,} cases, {spent['seconds']:.0f} CPU-seconds"
+        print(*alarms, f"seed {seed}: {summary} on {cost}", sep="\n", flush=True)
+    return total
+
+
+def seed_range(text):
+    first, _, last = text.partition("-")
+    return range(int(first), int(last or first) + 1)
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m support.power")
+    parser.add_argument("--seeds", type=seed_range, default="0-19", help="N or FIRST-LAST")
+    parser.add_argument("--jobs", type=int, default=None, help="default: one a core")
+    parser.add_argument("--op", action="append", choices=list(OPS), help="for the seeds")
+    parser.add_argument("--only", choices=("faults", "seeds"))
+    options = parser.parse_args()
+    missed, alarms = [], 0
+    with ProcessPoolExecutor(options.jobs) as pool:
+        if options.only != "seeds":
+            missed = score_faults(pool, "the default run", sampled=False)
+            score_faults(pool, "a sample of the shapes", sampled=True)
+        if options.only != "faults":
+            alarms = score_seeds(pool, options.seeds, options.op or list(OPS))
+    return bool(missed or alarms)
 
 
 if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:])))
+    sys.exit(main())
