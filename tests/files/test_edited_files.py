@@ -137,7 +137,7 @@ def test_a_manifest(here):
 
     def use(text):
         write("exported/manifest.json", text)
-        report = verify(Path("exported"), Path("exported/outputs"), Subject("mine"))
+        report, _ = verify(Path("exported"), Path("exported/outputs"), Subject("mine"))
         assert report.verdict is not Verdict.CONFORMS
         render.to_junit(report)
         CheckReport.read(write("report.json", report.to_json()))
