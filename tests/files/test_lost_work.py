@@ -59,6 +59,10 @@ def signal_in(monkeypatch, owner, name, number):
         "check numpy --known known.txt --html soft",
         "check numpy --known soft --junit hard",
         "check numpy --known known.txt --json nowhere/../known.txt",
+        "check numpy --known known.txt --write-known hard",
+        "check numpy --failed shard1.json --json shard1.json",
+        "verify exported --known known.txt --write-known soft",
+        "verify exported --failed shard1.json --junit shard1.json",
         "check numpy --json new --html ./new",
         "check numpy --json new --html dangling",
         "check numpy --json new --html new/page.html",
@@ -125,6 +129,12 @@ def test_reports_are_written_before_anything_is_printed(opspec, monkeypatch):
     done = opspec(*FAILS, "--json=r.json", "--html=r.html", "--junit=r.xml")
     assert (done.code, done.err.count("ZeroDivisionError")) == (1, 2)
     assert sorted(map(str, Path().glob("r.*"))) == ["r.json", "r.xml"]
+
+
+def test_a_rerun_with_nothing_to_run_writes_its_reports(opspec):
+    opspec(*PASSES, "--json=first.json")
+    assert opspec(*PASSES, "--failed=first.json", "--junit=r.xml").code == 0
+    assert "max_pool2d" in Path("r.xml").read_text()
 
 
 def test_a_full_disk_under_save_keeps_the_verdict(opspec, monkeypatch):

@@ -95,6 +95,7 @@ def check(
         for spec in dict.fromkeys(backends or _DEFAULT_BACKENDS)
     ]
     rerun = failures.read_failed(context, failed)
+    failures.finish_if_nothing_failed(rerun, json, html, junit)
     if not backends and rerun:
         raise InputError(f"{failed}: does not say how to load its backend; name it")
     if debug and len(targets) > 1:

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from opspec_conformance.cli.common import console, plain
 from opspec_conformance.cli.outputs import Output
+from opspec_conformance.cli.selecting import finish
 
 if TYPE_CHECKING:
     from opspec_conformance.check.failed import Failed
@@ -30,7 +30,6 @@ _FILTERS = ("op", "dtype", "stratum", "shard")
 
 
 def read_failed(context: typer.Context, path: Path | None) -> "Failed | None":
-    """Ends the command if nothing failed."""
     from opspec_conformance.check.failed import Failed
     from opspec_conformance.check.report import CheckReport
 
@@ -39,11 +38,17 @@ def read_failed(context: typer.Context, path: Path | None) -> "Failed | None":
     if __name__ not in context.meta:
         context.meta[__name__] = Failed.of(CheckReport.read(path))
     failed: Failed = context.meta[__name__]
-    if not failed.cases:
-        console.print(plain(f"Nothing failed in {path}, so nothing was run."))
-        console.print(plain(f"Its verdict stands. {failed.report.headline}"))
-        raise typer.Exit(failed.report.verdict)
     return failed
+
+
+def finish_if_nothing_failed(
+    failed: "Failed | None", json: Path | None, html: Path | None, junit: Path | None
+) -> None:
+    """The earlier report is then this run's too, so that no older file is taken for it."""
+    if failed is not None and not failed.cases:
+        note = "Nothing failed in the earlier report, so nothing was run. Its verdict stands."
+        failed.report.notes.append(note)
+        finish(failed.report, json, html, junit)
 
 
 def inherit_options(context: typer.Context, path: Path | None) -> Path | None:

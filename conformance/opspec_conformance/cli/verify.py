@@ -43,6 +43,7 @@ def verify(
     )
     subject = Subject(name, accuracy=accuracy or ())
     rerun = failures.read_failed(context, failed)
+    failures.finish_if_nothing_failed(rerun, json, html, junit)
     if rerun and rerun.report.options:
         require |= rerun.report.options.require
     if rerun and not accuracy:
