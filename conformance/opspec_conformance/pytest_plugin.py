@@ -102,4 +102,5 @@ def _cases(
     selection = Selection(ops or profile.ops, dtypes, strata, seed=seed)
     excuses = Excuses(entries, profile.name, seed)
     sketches = plan(selection, profile.dtypes, bool(profile.graph_modes))
+    sketches = [sketch for sketch in sketches if sketch.wanted is None or profile.has_vjp]
     return [Case(sketch.id, loaded, sketch, excuses) for sketch in sketches]

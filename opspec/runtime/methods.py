@@ -33,16 +33,12 @@ def op_gradients(
     grad: Any,
     tensors: Sequence[Any],
     attrs: Attrs,
-    forward: Callable[..., Any] | None = None,
 ) -> tuple[Any, ...]:
-    """One gradient for each of `op.differentiable`, None where the input is absent.
-
-    `forward` stands in for the op's method under `vjp`, to differentiate a compiled form of it.
-    """
+    """One gradient for each of `op.differentiable`, None where the input is absent."""
     if not has_gradient(backend, op):
         raise Unsupported(f"backend {backend.name!r} has neither {op.name}_grad nor vjp")
     if (method := getattr(backend, f"{op.name}_grad", None)) is None:
-        return gradients_by_vjp(backend, op, grad, tensors, attrs, forward)
+        return gradients_by_vjp(backend, op, grad, tensors, attrs)
     if op.added:
         tensors, attrs = _without_unused(method, op, tensors, attrs, grad)
     given = [name for name in op.inputs[: len(tensors)] if name in op.differentiable]
@@ -56,10 +52,12 @@ def gradients_by_vjp(
     tensors: Sequence[Any],
     attrs: Attrs,
     forward: Callable[..., Any] | None = None,
+    wanted: Sequence[str] | None = None,
 ) -> tuple[Any, ...]:
+    """`forward` stands in for the op's method. Inputs that are not `wanted` are constants."""
     tensors, attrs = op.completed(tensors, attrs)
     named = dict(zip(op.inputs, tensors, strict=True))
-    present = [name for name in op.differentiable if named[name] is not None]
+    present = [name for name in wanted or op.differentiable if named[name] is not None]
 
     def first_output(*values: Any) -> Any:
         arguments = tuple((named | dict(zip(present, values, strict=True))).values())

@@ -8,6 +8,7 @@ import numpy as np
 
 from opspec.errors import SpecError
 from opspec.expected import gradient_name
+from opspec.spec.chain import Chain
 from opspec.spec.dtypes import FORMATS, Array
 from opspec.spec.op import Attrs, Op, TensorInfo, describe, public_attrs
 
@@ -23,7 +24,16 @@ class Call:
     # None for eager execution, else "graph" or one of the backend's graph modes.
     mode: str | None = None
     # Calls that run first in the same process, to expose state that leaks between calls.
+    # One with the same `program` goes through the same compiled function.
     before: tuple["Call", ...] = ()
+    # The inputs whose gradients `vjp` is asked for. None asks for all, in the backend's usual way.
+    wanted: tuple[str, ...] | None = None
+    # What some tensors held when the same objects went through the same call earlier.
+    previous: Mapping[str, Array] = field(default_factory=dict)
+    # Whether those were then freed and made anew, and not written in place.
+    recycled: bool = False
+    # How often the call is made, to expose a race.
+    runs: int = 1
 
     @staticmethod
     def of(op: Op, /, *args: Any, grad: Array | None = None, **kwargs: Any) -> "Call":
@@ -73,9 +83,21 @@ class Call:
         return repr((self.op.name, infos, sorted(self.public_attrs.items()), self.mode))
 
     @property
+    def program(self) -> str:
+        """Equal for calls that one Python function can serve, whatever their shapes."""
+        stages = self.op.stages if isinstance(self.op, Chain) else ()
+        attrs = [self.public_attrs, self.attrs, *((s.inputs, s.attrs) for s in stages)]
+        return repr((self.op.name, list(self.named), attrs, self.wanted, self.mode))
+
+    @property
+    def ops(self) -> list[Op]:
+        """The ops that the backend runs."""
+        return [s.op for s in self.op.stages] if isinstance(self.op, Chain) else [self.op]
+
+    @property
     def result_names(self) -> list[str]:
         """The outputs and, with an incoming gradient, the gradients."""
-        inputs = [name for name in self.op.differentiable if name in self.named]
+        inputs = self.wanted or [name for name in self.op.differentiable if name in self.named]
         return [*self.results, *(map(gradient_name, inputs) if self.grad is not None else ())]
 
     def with_tensors(self, **tensors: Array | None) -> "Call":
@@ -91,19 +113,40 @@ class Call:
         return public_attrs(self.attrs)
 
     def __str__(self) -> str:
-        parts = [
-            f"{name}={array.dtype.name}{list(array.shape)}"
+        shown = {
+            name: f"{array.dtype.name}{list(array.shape)}"
             + (f" ({self.views[name]})" if name in self.views else "")
             for name, array in self.tensors.items()
             if name != "grad" or name in self.views
-        ]
-        defaults = self.op.signature.parameters
-        for key, value in self.public_attrs.items():
-            if not _is_default(value, defaults[key].default):
-                parts.append(f"{key}={value!r}")
-        return f"{self.op.name}({', '.join(parts)})" + (
-            f" in {self.mode} mode" if self.mode else ""
-        )
+        }
+        if isinstance(self.op, Chain):
+            text = "the chain " + " -> ".join(
+                _spelt(
+                    s.op,
+                    {k: shown.get(v, v) for k, v in zip(s.op.inputs, s.inputs, strict=True) if v},
+                    s.attrs,
+                )
+                for s in self.op.stages
+            )
+        else:
+            text = _spelt(self.op, shown, self.attrs)
+        change = "made anew at the same address" if self.recycled else "updated in place"
+        notes = {
+            f" in {self.mode} mode": self.mode,
+            f", with vjp for {' and '.join(self.wanted or ())} only": self.wanted,
+            f", again with {', '.join(self.previous)} {change}": self.previous,
+            f", {self.runs} times": self.runs > 1,
+        }
+        return text + "".join(note for note, applies in notes.items() if applies)
+
+
+def _spelt(op: Op, tensors: Mapping[str, str], attrs: Attrs) -> str:
+    parts = [f"{name}={text}" for name, text in tensors.items()]
+    defaults = op.signature.parameters
+    for key, value in public_attrs(attrs).items():
+        if not _is_default(value, defaults[key].default):
+            parts.append(f"{key}={value!r}")
+    return f"{op.name}({', '.join(parts)})"
 
 
 def _is_default(value: Any, default: Any) -> bool:

@@ -13,9 +13,8 @@ def test_every_op_has_every_stratum_in_every_dtype():
     sketches = plan(Selection(), FLOATS)
     assert len({sketch.id for sketch in sketches}) == len(sketches)
     found = {(sketch.op, sketch.dtype, sketch.stratum) for sketch in sketches}
-    assert found >= {
-        (op, dtype, stratum) for op in OPS for dtype in FLOATS for stratum in (*STRATA, "random")
-    }
+    general = {*STRATA, "random"} - {"subsets", "chains"}  # which only some ops can have
+    assert found >= {(op, dtype, stratum) for op in OPS for dtype in FLOATS for stratum in general}
 
 
 @pytest.mark.parametrize("stratum", [*STRATA, "random"])

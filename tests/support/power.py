@@ -77,7 +77,7 @@ def false_alarms(sketches):
                 outcome = assessor.attempt(backend, diagnose=False)
                 if outcome.status in (Status.PASS, Status.VACUOUS):
                     passes.append(outcome)
-                else:
+                elif not outcome.inapplicable:
                     name = type(backend).__name__
                     alarms.append(f"{name} {sketch.id} seed {sketch.seed}: {outcome.message}")
     return alarms

@@ -16,7 +16,7 @@ from opspec_conformance.cases.sketch import Sketch
 from opspec_conformance.cases.strata import STRATA, drawn
 
 SHAPE_SAMPLE = 8
-_FEW_SHAPES = ("memory", "values", "graph")
+_FEW_SHAPES = ("memory", "values", "graph", "updates", "chains")
 _DRAWN_PER_OPTION = 3
 _MAIN_DTYPES = ("float32", "float64", "float16", "bfloat16")
 

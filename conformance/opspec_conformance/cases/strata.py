@@ -10,6 +10,7 @@ from opspec.spec.dtypes import FLOATS
 from opspec_conformance.cases.family import Family, Settings
 from opspec_conformance.cases.fills import FILLS
 from opspec_conformance.cases.halves import rounding
+from opspec_conformance.cases.sequences import chains, subsets, updates
 from opspec_conformance.cases.sketch import Sketch, generator
 from opspec_conformance.cases.views import VIEWS
 
@@ -221,4 +222,4 @@ def drawn(family: Family, number: int, seed: int) -> Sketch:
 STRATA: dict[str, Callable[[Family], Iterator[Sketch]]] = {
     stratum.__name__: stratum
     for stratum in (attrs, memory, sizes, large, values, state, graph, rounding)
-}
+} | {stratum.__name__: stratum for stratum in (subsets, updates, chains)}

@@ -18,6 +18,7 @@ from opspec_conformance.check.report import Group
 from opspec_conformance.check.require import UNSUPPORTED
 from opspec_conformance.check.shrink import shrink
 from opspec_conformance.check.worker import CaseWorker
+from opspec_conformance.engine.controls import INTERMITTENT
 from opspec_conformance.engine.outcome import Outcome, Status
 from opspec_conformance.workers.target import Profile
 from opspec_conformance.workers.worker import Stopped
@@ -27,6 +28,7 @@ Case = tuple[Sketch, Outcome]
 _GROUP_SECONDS = 8
 _TOTAL_SECONDS = 150
 _SHOWN_VALUES = 24
+_RUNS_OF_A_RACE = 32
 
 
 class Explained(NamedTuple):
@@ -43,7 +45,9 @@ def explain(
     members: dict[tuple[str, ...], list[Case]] = defaultdict(list)
     for sketch, outcome in cases:
         if outcome.is_bad:
-            members[sketch.op, outcome.status, outcome.title].append((sketch, outcome))
+            members[outcome.culprit or sketch.op, outcome.status, outcome.title].append(
+                (sketch, outcome)
+            )
     deadline = time.monotonic() + _TOTAL_SECONDS
     found: dict[tuple[str, ...], Explained] = {}
     for key, failing in sorted(members.items(), key=lambda item: (item[0][0], -len(item[1]))):
@@ -67,6 +71,8 @@ def _explain_group(
     replay: Replay,
 ) -> Explained:
     ranked = sorted(failing, key=lambda case: _complexity(case[0]))
+    if ranked[0][1].cause == INTERMITTENT:  # so that it shows again, on smaller tensors too
+        ranked = [(replace(sketch, runs=_RUNS_OF_A_RACE), outcome) for sketch, outcome in ranked]
     (chosen, outcome), note = ranked[0], ""
     smallest, picture = chosen, None
     try:
@@ -87,7 +93,7 @@ def _explain_group(
     outcome = replace(outcome, output=outcome.output or ranked[0][1].output)
     group = Group(
         backend=profile.name,
-        op=chosen.op,
+        op=ranked[0][1].culprit or chosen.op,
         status=outcome.status,
         symptom=outcome.symptom,
         cause=outcome.cause.text if outcome.cause else None,
@@ -112,12 +118,13 @@ def _complexity(sketch: Sketch) -> tuple[Any, ...]:
     """Prefer a case that is small, ordinary and of an ordinary size, as its picture says most."""
     size = sum(math.prod(info.shape) for info in (sketch.tensors() or {}).values())
     oddities = len(sketch.plants) + len(sketch.views) + sketch.graph + (sketch.dtype != "float32")
+    oddities += len(sketch.chain) + bool(sketch.updated) + bool(sketch.wanted)
     return size > 5000, oddities, size < 50, len(sketch.settings), size
 
 
 def _reproduce(worker: CaseWorker, ranked: list[Case]) -> Case | None:
     """The simplest failure that also happens in a fresh process."""
-    with_history = [case for case in ranked if case[0].before]
+    with_history = [case for case in ranked if case[0].before or case[0].updated]
     for sketch, outcome in (*ranked[:2], *with_history[:3]):
         worker.close()
         again = worker.run(sketch, thorough=True)
@@ -130,7 +137,7 @@ def _minimise(worker: CaseWorker, sketch: Sketch, outcome: Outcome, deadline: fl
     best = [outcome]
 
     def still_fails(candidate: Sketch) -> bool:
-        if sketch.before:
+        if sketch.before or sketch.updated:
             worker.close()  # what the last try left behind would decide this one
         again = worker.run(candidate, thorough=outcome.cause is not None)
         same = (again.status, again.symptom) == (outcome.status, outcome.symptom)

@@ -8,7 +8,7 @@ UNSUPPORTED = Cause("unsupported", "it is unsupported, and --require asks for it
 
 def required(outcome: Outcome, needs_gradients: bool) -> Outcome:
     """`needs_gradients` is false for a case without any, and for a backend without any."""
-    if outcome.status is Status.UNSUPPORTED:
+    if outcome.status is Status.UNSUPPORTED and not outcome.inapplicable:
         return Outcome(Status.FAIL, outcome.message, "unsupported", UNSUPPORTED)
     if needs_gradients and outcome.findings and not outcome.is_bad and not outcome.gradients:
         message = "the forward pass is right, but no gradients were given"

@@ -1,7 +1,8 @@
-"""A failure as a case file, and as a script that needs only NumPy and the backend."""
+"""A failure as a case file, and as a script that needs only opspec and the backend."""
 
 import base64
 import itertools
+import os
 import re
 import zlib
 from collections.abc import Sequence
@@ -13,9 +14,13 @@ import numpy as np
 from opspec.files import write_text
 from opspec.ops import OPS
 from opspec.spec.call import Call
+from opspec.spec.chain import Chain, Stage
 from opspec.spec.dtypes import Array, widen
+from opspec.spec.windows import Padding
 from opspec_conformance.cases.views import lay_out
 from opspec_conformance.check.explain import Explained
+from opspec_conformance.check.script_preamble import PREAMBLE
+from opspec_conformance.engine.guards import poison_for
 from opspec_conformance.engine.judge import expected_for
 from opspec_conformance.engine.outcome import Status
 from opspec_conformance.formats.casefile import save_call
@@ -23,68 +28,6 @@ from opspec_conformance.workers.target import Profile, Target
 
 _LISTED_VALUES = 200
 SAVED_NAMES = rf"\w*_({'|'.join(OPS)})_\d+\.(py|safetensors)"
-
-_PREAMBLE = '''\
-"""Reproduces a failure that `opspec check` found. It exits with 0 once the fault is mended."""
-
-import base64
-import zlib
-from math import inf, nan
-
-import ml_dtypes  # teaches NumPy "bfloat16"
-import numpy as np
-
-import opspec
-
-
-def array(values, dtype, shape, strides=None, offset=0):
-    if isinstance(values, bytes):
-        values = np.frombuffer(zlib.decompress(base64.b85decode(values)), "<f8")
-    memory = np.array(values, np.float64).astype(dtype)
-    return np.ndarray(shape, memory.dtype, memory, offset, strides)
-
-
-def run(op, make_inputs, attrs, differentiable, kept, mode):
-    """The op's outputs and gradients by name."""
-
-    def call(function, names):
-        given = make_inputs()
-        present = [name for name in names if name in given]
-
-        def body(*values):
-            return function(*map(dict(zip(present, values)).get, names))
-
-        tensors = [ops.from_numpy(given[name]) for name in present]
-        result = (ops.compile(body, None if mode == "graph" else mode) if mode else body)(*tensors)
-        for name, tensor in zip(present, tensors):
-            same = np.array_equal(1.0 * ops.to_numpy(tensor), 1.0 * make_inputs()[name], True)
-            assert same or name not in kept, f"{name} was changed"
-        return result if isinstance(result, (tuple, list)) else (result,)
-
-    def forward(*tensors):
-        return getattr(ops, op)(*tensors, **attrs)
-
-    def backward(grad, *tensors):
-        return ops.gradients(op, grad, *tensors, **attrs)
-
-    results = dict(zip(OUTPUTS, call(forward, INPUTS)))
-    if differentiable:
-        results.update(zip(differentiable, call(backward, ("grad", *INPUTS))))
-    return results
-
-
-def judge(name, tensor, dtype, value, bound):
-    got = ops.to_numpy(tensor)
-    assert (got.shape, got.dtype.name) == (value.shape, dtype), f"{name} is {got.dtype}{got.shape}"
-    got = got.astype(np.float64)
-    with np.errstate(all="ignore"):
-        right = (abs(got - value) <= bound) | np.isinf(bound) | (np.isnan(got) & np.isnan(value))
-        right |= got == value.astype(dtype)
-    for at in map(tuple, np.argwhere(~right).tolist()):
-        values = f"expected {value[at]}, got {got[at]}, bound {bound[at]}"
-        raise SystemExit(f"{name}{list(at)}: {values}")
-
-'''
 
 
 def save_reproducers(
@@ -105,7 +48,7 @@ def save_reproducers(
         gradients = gradients and call.grad is not None
         try:
             save_call(call, stem.with_suffix(".safetensors"))
-            write_text(stem.with_suffix(".py"), script(call, target, profile.accuracy, gradients))
+            write_text(stem.with_suffix(".py"), script(call, target, profile, gradients, folder))
         except OSError as error:
             lines.append(f"{stem}.py was not saved: {error.strerror}")
         else:
@@ -113,32 +56,90 @@ def save_reproducers(
     return lines
 
 
-def script(call: Call, target: Target, accuracy: Sequence[str], gradients: bool) -> str:
-    where, _, name = target.spec.rpartition(":")
-    spec = f"{Path(where).resolve()}:{name}" if where.endswith(".py") else target.spec
+def script(call: Call, target: Target, profile: Profile, gradients: bool, folder: Path) -> str:
+    """The text of a script that will lie in `folder`."""
+    spec = _spec(target.spec, folder)
+    before = "".join(f"\n{_call(one, profile, gradients)}," for one in call.before)
+    previous = "".join(f"\n    {k!r}: {_literal(v.copy())}," for k, v in call.previous.items())
     lines = [
-        _PREAMBLE,
-        f"ops = opspec.load({spec!r}, device={target.device!r}, tf32={target.allows_tf32!r})",
-        f"INPUTS, OUTPUTS = {call.op.inputs!r}, {call.op.outputs!r}",
+        PREAMBLE,
+        f"ops = opspec.load({spec}, device={target.device!r}, tf32={target.allows_tf32!r})",
+        f"before = [{before}]",
+        f"call = {_call(call, profile, gradients)}",
+        f"previous = {{{previous}}}",
+        "expected = {",
     ]
-    for one in (*call.before, call):
-        op = one.op
-        lines += ["results = run(", f"    {op.name!r},", "    lambda: {"]
-        for key, array in one.tensors.items():
-            lines.append(f"        {key!r}: {_literal(lay_out(array, one.views.get(key)))},")
-        names = [f"grad_{key}" for key in op.differentiable if gradients]
-        kept = [key for key in one.tensors if key not in op.overwrites]
-        lines += [
-            "    },",
-            *(f"    {v!r}," for v in (one.public_attrs, names, kept, one.mode)),
-            ")",
-        ]
-    for key, item in expected_for(call, None if gradients else (), accuracy).items():
+    expected = expected_for(call, None if gradients else (), profile.accuracy)
+    for key in (name for name in call.result_names if name in expected):
+        item = expected[key]
         value, bound = (_literal(np.array(part, order="C")) for part in (item.value, item.bound))
-        lines.append(
-            f"judge({key!r}, results[{key!r}], {item.dtype!r},\n    {value},\n    {bound})"
-        )
+        lines.append(f"    {key!r}: ({item.dtype!r},\n        {value},\n        {bound}),")
+    lines += [
+        "}",
+        f"for _ in range({call.runs}):",
+        "    WATCHED.clear()",
+        f"    kept = used_and_changed(call, previous, {call.recycled}) if previous else {{}}",
+        "    results = call.run(before, kept)",
+        "    for name, right in expected.items():",
+        "        judge(name, results[name], *right)",
+    ]
     return "\n".join([*lines, 'print("conforms")', ""])
+
+
+def _spec(spec: str, folder: Path) -> str:
+    """An expression for the backend. A file is found from the script, so both can move together."""
+    where, _, name = spec.rpartition(":")
+    if not where.endswith(".py"):
+        return repr(spec)
+    relative = Path(os.path.relpath(Path(where).resolve(), folder.resolve())).as_posix()
+    return f"str(Path(__file__).resolve().parent / {relative!r}) + {':' + name!r}"
+
+
+def _call(call: Call, profile: Profile, gradients: bool) -> str:
+    op, is_chain = call.op, isinstance(call.op, Chain)
+    inputs = tuple(name if name in call.named else None for name in op.inputs)
+    stages = op.stages if isinstance(op, Chain) else (Stage("result", op, inputs, call.attrs),)
+    arrays = {k: _literal(lay_out(v, call.views.get(k))) for k, v in call.tensors.items()}
+    wanted = call.wanted or [name for name in op.differentiable if name in call.named]
+    by_vjp = is_chain or call.wanted is not None or op.name not in profile.gradient_methods
+    differentiable = profile.has_vjp or {one.name for one in call.ops} <= {
+        *profile.gradient_methods
+    }
+    fields = {
+        "poison": {name: poison_for(array) for name, array in call.tensors.items()},
+        "outputs": {name: stages[-1].name if name == "y" else name for name in call.results},
+        "overwritten": list(op.overwrites),
+        "gradients": list(wanted) if gradients and differentiable and call.grad is not None else [],
+        "by_vjp": by_vjp and profile.has_vjp,
+        "mode": call.mode,
+    }
+    lines = [
+        "stages=[",
+        *(f"    {_stage(stage)}," for stage in stages),
+        "],",
+        "arrays={",
+        *(f"    {name!r}: {text}," for name, text in arrays.items()),
+        "},",
+        *(f"{key}={value!r}," for key, value in fields.items()),
+    ]
+    return "\n    ".join(["Call(", *lines]) + "\n)"
+
+
+def _stage(stage: Stage) -> str:
+    """As the backend's method takes it, without what a later release added and is not used."""
+    op, inputs = stage.op, list(stage.inputs)
+    while inputs[-1] is None and op.inputs[len(inputs) - 1] in op.added:
+        inputs.pop()
+    attrs = ", ".join(
+        f"{key}=" + (f"padding({tuple(x)}, {x.name!r})" if isinstance(x, Padding) else repr(x))
+        for key, x in stage.attrs.items()
+        if key not in op.added or x != op.added[key]
+    )
+    state = [stage.source(name) for name in op.state]
+    sources = [
+        key for key, name in zip(inputs, op.inputs, strict=False) if name in op.differentiable
+    ]
+    return f"({stage.name!r}, {op.name!r}, {inputs}, dict({attrs}), {state}, {sources})"
 
 
 def _literal(view: Array) -> str:

@@ -14,6 +14,7 @@ from opspec import BackendError
 from opspec_conformance.cases.families import FAMILIES
 from opspec_conformance.cases.plan import Selection, further, plan
 from opspec_conformance.cases.sketch import Sketch
+from opspec_conformance.check.chains import without_bystanders
 from opspec_conformance.check.debug import DebugWorker
 from opspec_conformance.check.excuse import Excuses
 from opspec_conformance.check.explain import Case, explain
@@ -119,7 +120,8 @@ class Session:
 
     def _plan(self, profile: Profile, selection: Selection, whole: bool = False) -> list[Sketch]:
         sampled = profile.compiles_shapes and not (self.every_shape or whole)
-        return plan(selection, profile.dtypes, bool(profile.graph_modes), sampled=sampled)
+        sketches = plan(selection, profile.dtypes, bool(profile.graph_modes), sampled=sampled)
+        return [sketch for sketch in sketches if sketch.wanted is None or profile.has_vjp]
 
     def _check(
         self,
@@ -169,6 +171,7 @@ class Session:
         missing = Outcome(Status.UNSUPPORTED, "the backend has no such method")
         cases = [*runner.outcomes.values()]
         cases += [(sketch, missing) for sketch in sketches if sketch.op not in profile.ops]
+        cases = without_bystanders(cases, selection.ops)
         if self.require:
             cases = _required(cases, profile, selection)
         cases.sort(key=lambda case: case[0].id)
@@ -183,7 +186,7 @@ class Session:
             subject.stalls = [sketch.id] * excuses.apply(sketch.id, outcome).is_bad
         report.notes += excuses.notes()
         for sketch, outcome in cases:
-            report.add(subject, sketch.op, sketch.id, outcome)
+            report.add(subject, outcome.culprit or sketch.op, sketch.id, outcome)
         explained = explain(first, profile, cases, self._replay(first.target, selection))
         report.groups += [one.group for one in explained]
         if self.save is not None:
@@ -230,6 +233,7 @@ def _required(cases: Sequence[Case], profile: Profile, selection: Selection) -> 
     return [
         (sketch, required(outcome, profile.has_gradients and "grad" in (sketch.tensors() or {})))
         for sketch, outcome in cases
+        if sketch.wanted is None or profile.has_vjp
     ]
 
 

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from opspec_conformance.cases.links import OWN
 from opspec_conformance.cases.sketch import Sketch
 
 
@@ -27,6 +28,13 @@ def shrink(sketch: Sketch, still_fails: Callable[[Sketch], bool], deadline: floa
 def _simpler(sketch: Sketch) -> Iterator[Sketch]:
     if sketch.before:
         yield replace(sketch, before=None)
+    if sketch.wanted:
+        yield replace(sketch, wanted=None)
+    for name in sketch.updated:
+        yield replace(sketch, updated=tuple(other for other in sketch.updated if other != name))
+    for link in (link for link in sketch.chain if link != OWN):
+        rest = tuple(other for other in sketch.chain if other != link)
+        yield replace(sketch, chain=rest if len(rest) > 1 else ())
     if sketch.graph:
         yield replace(sketch, graph=0)
     for name in sketch.views:

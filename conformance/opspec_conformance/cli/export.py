@@ -25,6 +25,8 @@ def export(
 
     selection = Selection(op or (), dtype or (), stratum or (), case or (), seed)
     sketches = plan(selection, dtype or ("float32",), graphs=False)
+    # A file cannot say that a tensor is the same object as before, or is no variable to `vjp`.
+    sketches = [sketch for sketch in sketches if not sketch.updated and sketch.wanted is None]
     if not sketches:
         raise InputError("no case matches these filters")
     with Progress() as progress:

@@ -3,9 +3,11 @@
 import hashlib
 import re
 import textwrap
+import time
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from types import FrameType
 from typing import Any
 
@@ -16,13 +18,24 @@ from opspec.expected import Expected, is_gradient
 from opspec.spec.call import Call
 from opspec.spec.dtypes import Array, name_of
 from opspec_conformance.causes.cause import Cause
+from opspec_conformance.engine import controls
 from opspec_conformance.engine.causes import name_cause
-from opspec_conformance.engine.execute import Misbehaviour, execute
+from opspec_conformance.engine.execute import (
+    Arrays,
+    EarlierCallFailed,
+    Misbehaviour,
+    execute,
+    repeater,
+)
 from opspec_conformance.engine.judge import Results, expected_for, judge
 from opspec_conformance.engine.outcome import ErrorMap, Outcome, Status
+from opspec_conformance.engine.reuse import Inapplicable
 
 _MESSAGE_LIMIT = 1500
 _STACK_FRAMES = 20
+# A slow backend is not asked again after this long, as `--timeout` covers all runs of a case.
+_REPEAT_SECONDS = 2
+_RUNS_OF_A_FAILURE = 4
 _MAP_SIZE = (32, 96)
 # Sizes and values, which differ between like errors. The 2 of conv2d stays.
 _NUMBERS = re.compile(r"[\d\s,()\[\].-]*\d(?!d)[\d\s,()\[\].-]*")
@@ -48,20 +61,66 @@ class Assessor:
         self, backend: Backend, diagnose: bool = True, results: dict[str, Any] | None = None
     ) -> Outcome:
         """Run the call in this process, and assess it. `results` is filled with its tensors."""
-        results = {} if results is None else results
+        call, results = self.call, {} if results is None else results
+        special = controls.has_circumstances(call)
+        first = self._run(
+            backend, partial(execute, backend, call), results, diagnose and not special
+        )
+        if first.is_bad and special:
+            return controls.attribute(
+                call,
+                first,
+                lambda other: Assessor(other).attempt(backend, diagnose),
+                lambda other: Assessor(other)._run(backend, partial(execute, backend, other), {}),
+            )
+        if call.runs == 1 or first.status is Status.UNSUPPORTED:
+            return first
+        return self._repeated(backend, results, first)
+
+    def _repeated(self, backend: Backend, results: Results, first: Outcome) -> Outcome:
+        """`first`, unless another run gets another verdict. Other bits alone are no fault."""
+        call, deadline = self.call, time.monotonic() + _REPEAT_SECONDS
+        # Only a full run can show a broken contract again.
+        again = partial(execute, backend, call) if first.is_bad else repeater(backend, call)
+        for number in range(
+            2, min(call.runs, _RUNS_OF_A_FAILURE if first.is_bad else call.runs) + 1
+        ):
+            if time.monotonic() > deadline:
+                break
+            later = self._run(backend, again, {}, known=(results, first))
+            if later.is_bad != first.is_bad and later.status is not Status.UNSUPPORTED:
+                failure, failed, passed = (later, number, 1) if later.is_bad else (first, 1, number)
+                evidence = f"Run {failed} of this call failed, and run {passed} passed."
+                return controls.intermittent(failure, evidence)
+        return first
+
+    def _run(
+        self,
+        backend: Backend,
+        run: Callable[[Arrays], object],
+        results: Arrays,
+        diagnose: bool = False,
+        known: tuple[Results, Outcome] | None = None,
+    ) -> Outcome:
+        """One run. `known` is an earlier one, whose verdict holds for the same bits."""
         try:
-            execute(backend, self.call, results)
+            run(results)
         except Unsupported as refusal:
-            if not results:
-                return Outcome(Status.UNSUPPORTED, str(refusal)[:300])
+            if not results or self.call.wanted is not None:
+                inapplicable = isinstance(refusal, Inapplicable) or len(self.call.ops) > 1
+                return Outcome(Status.UNSUPPORTED, str(refusal)[:300], inapplicable=inapplicable)
+        except EarlierCallFailed as failure:
+            if isinstance(failure.error, Misbehaviour):
+                return _misbehaved(failure.error, failure.in_backward)
+            return _raised(failure.error, failure.in_backward, " of an earlier call")
         except Misbehaviour as fault:
-            text, backward = str(fault), bool(results)
-            cause = Cause("broken-contract", text)
-            return Outcome(Status.FAIL, text, fault.subject, cause, stopped_in_backward=backward)
+            return _misbehaved(fault, bool(results))
         except (Exception, SystemExit) as error:
             forward = self.assess(results, backend.accuracy, diagnose) if results else None
             # A wrong forward result is the cause of whatever the backward pass then raises.
             return forward if forward and forward.is_bad else _raised(error, bool(results))
+        if known and known[1].findings and _same_bits(results, known[0]):
+            return known[1]
         if self._passes is None:
             return self.assess(results, backend.accuracy, diagnose)
         digest = _digest(results, backend.accuracy)
@@ -103,9 +162,21 @@ def _digest(results: Results, accuracy: Sequence[str]) -> bytes:
     return hashed.digest()
 
 
-def _raised(error: BaseException, in_backward: bool) -> Outcome:
+def _same_bits(first: Results, second: Results) -> bool:
+    def bits(array: Array | None) -> object:
+        return None if array is None else (array.dtype, array.shape, array.tobytes())
+
+    return first.keys() == second.keys() and all(bits(first[k]) == bits(second[k]) for k in first)
+
+
+def _misbehaved(fault: Misbehaviour, in_backward: bool) -> Outcome:
+    cause = Cause("broken-contract", str(fault))
+    return Outcome(Status.FAIL, str(fault), fault.subject, cause, stopped_in_backward=in_backward)
+
+
+def _raised(error: BaseException, in_backward: bool, of: str = "") -> Outcome:
     text = f"{type(error).__name__}: {str(error).strip()}"
-    where = f"{'backward' if in_backward else 'forward'} pass"
+    where = f"{'backward' if in_backward else 'forward'} pass{of}"
     # The suite's own lines, as when it calls a method with the wrong signature, help nobody.
     if frames := [item for item in traceback.walk_tb(error.__traceback__) if not _is_ours(item[0])]:
         where += f", {frames[-1][0].f_code.co_filename}:{frames[-1][1]}"

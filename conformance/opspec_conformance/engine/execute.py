@@ -1,23 +1,30 @@
 """Run one call on a backend, hold it to the contract, and bring back what it computed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from opspec import Backend, Unsupported
 from opspec.expected import gradient_name
-from opspec.runtime.methods import has_gradient, offers, op_forward, op_gradients
+from opspec.runtime.methods import offers
 from opspec.spec.call import Call
 from opspec.spec.dtypes import Array
 from opspec_conformance.cases.views import lay_out
+from opspec_conformance.engine import passes
+from opspec_conformance.engine.guards import Guarded
+from opspec_conformance.engine.passes import Function
+from opspec_conformance.engine.reuse import Kept, same_values
 from opspec_conformance.engine.witness import GraphWitness
 
 Arrays = dict[str, Array | None]
-# Compiled functions, by the pass and the signature of the calls that they serve.
-Graphs = dict[tuple[str, str], tuple[Callable[..., Any], GraphWitness]]
+# Compiled functions, by the pass and the calls that they serve.
+Graphs = dict[tuple[str, str], "Graph"]
 
 ONLY_MODE = "graph"  # of a `compile` that names no modes
+_WARMING_CALLS = 2  # some caches fill only when they meet a tensor again
 
 
 class Misbehaviour(Exception):
@@ -33,6 +40,14 @@ class RanEagerly(Misbehaviour):
         super().__init__("eager", "compile fell back to eager: the Python body ran each time")
 
 
+class EarlierCallFailed(Exception):
+    """A call that only prepares the one under test ended in `error`."""
+
+    def __init__(self, error: BaseException, in_backward: bool) -> None:
+        super().__init__(str(error))
+        self.error, self.in_backward = error, in_backward
+
+
 def graph_modes(backend: Backend) -> tuple[str, ...]:
     return (tuple(backend.graph_modes) or (ONLY_MODE,)) if offers(backend, "compile") else ()
 
@@ -42,57 +57,132 @@ def execute(backend: Backend, call: Call, results: Arrays | None = None) -> Arra
 
     `results` is filled as they come, so the forward ones survive a failure in the backward pass.
     """
-    run, results = Run(backend, call), {} if results is None else results
-    held = [_run_earlier(backend, earlier) for earlier in call.before]
+    results = {} if results is None else results
+    graphs: Graphs = {}
+    run = Run(backend, call, graphs, any_shape=True)
+    held = [_run_earlier(backend, earlier, graphs) for earlier in call.before]
+    if call.previous:
+        run.kept = _used_and_changed(backend, call, graphs)
     results.update(run.forward())
     for earlier in held:
-        earlier.check_results_kept()
+        earlier.check_untouched("a later call")
     if run.has_backward:
         if call.before:
             # As in any network, other calls come between a forward pass and its backward pass.
-            _run_earlier(backend, call.before[0])
+            _run_earlier(backend, call.before[0], graphs)
+            run.check_untouched("a later call")
         results.update(run.backward())
     return results
 
 
-def _run_earlier(backend: Backend, call: Call) -> "Run":
-    run = Run(backend, call)
-    try:
-        run.forward()
+def repeater(backend: Backend, call: Call) -> Callable[[Arrays], None]:
+    """Fills its argument with the call's results each time, at little cost beyond the kernels."""
+    run = Run(backend, call, watchful=False)
+
+    def again(results: Arrays) -> None:
+        results.update(run.forward())
         if run.has_backward:
-            run.backward()
+            results.update(run.backward())
+
+    return again
+
+
+def _run_earlier(
+    backend: Backend, call: Call, graphs: Graphs, kept: dict[str, Kept] | None = None
+) -> "Run":
+    run = Run(backend, call, graphs, any_shape=True)
+    run.kept = kept or {}
+    try:
+        with _earlier(in_backward=False):
+            run.forward()
+        if run.has_backward:
+            with _earlier(in_backward=True):
+                run.backward()
     except Unsupported:
         pass  # the call under test may still be supported
     return run
 
 
-def _same_values(first: Array, second: Array) -> bool:
-    if first.shape != second.shape:
-        return False
-    # A backend may hold integer labels in another width.
-    return first.tobytes() == second.tobytes() or np.array_equal(
-        first.astype(np.float64), second.astype(np.float64), equal_nan=True
-    )
+@contextmanager
+def _earlier(in_backward: bool) -> Iterator[None]:
+    try:
+        yield
+    except Unsupported:
+        raise
+    except (Exception, SystemExit) as error:
+        raise EarlierCallFailed(error, in_backward) from error
+
+
+def _used_and_changed(backend: Backend, call: Call, graphs: Graphs) -> dict[str, Kept]:
+    """Tensors that the backend has met with the previous values, and that now hold the call's."""
+    first, now = replace(call.with_tensors(**call.previous), previous={}), call.tensors
+    kept = {
+        name: Kept.updatable(backend, array, now[name])
+        if name in call.previous and not call.recycled
+        else Kept(backend, array)
+        for name, array in first.tensors.items()
+        if name not in call.op.overwrites
+    }
+    for _ in range(_WARMING_CALLS):
+        _run_earlier(backend, first, graphs, kept)
+    for name in call.previous:
+        if name in kept:
+            (kept[name].recycle if call.recycled else kept[name].write)(now[name])
+    return kept
+
+
+class Graph:
+    """A function in graph mode. What is compiled sees only the tensors that are present."""
+
+    def __init__(self, backend: Backend, function: Function, present: list[bool], mode: str):
+        if not offers(backend, "compile"):
+            raise Unsupported("no compile method")
+        self.witness = witness = GraphWitness()
+
+        def body(*tensors: Any) -> Any:
+            witness.note(tensors[0])
+            given = iter(tensors)
+            return function(*[next(given) if there else None for there in present])
+
+        self._compiled = backend.compile(body, **({} if mode == ONLY_MODE else {"mode": mode}))
+
+    def __call__(self, *tensors: Any) -> Any:
+        return self._compiled(*[tensor for tensor in tensors if tensor is not None])
 
 
 class Run:
-    """The two passes of one call. Runs that are given the same `graphs` share compilations."""
+    """The two passes of one call.
 
-    def __init__(self, backend: Backend, call: Call, graphs: Graphs | None = None) -> None:
-        if not offers(backend, call.op.name):
-            raise Unsupported(f"no {call.op.name} method")
+    Runs that are given the same `graphs` share compilations: with `any_shape`, even across shapes.
+    One that is not `watchful` makes its inputs once, and does not look for damage.
+    """
+
+    def __init__(
+        self,
+        backend: Backend,
+        call: Call,
+        graphs: Graphs | None = None,
+        any_shape: bool = False,
+        watchful: bool = True,
+    ) -> None:
+        passes.require_methods(backend, call)
         if call.dtype not in backend.dtypes:
             raise Unsupported(f"no {call.dtype}")
         self.backend, self.call, self.op = backend, call, call.op
+        self.kept: dict[str, Kept] = {}  # tensors to use in place of fresh ones
         self._graphs = {} if graphs is None else graphs
+        self._any_shape, self._watchful = any_shape, watchful
+        self._made: dict[str, Any] = {}
+        self._given: list[tuple[str, Any, Guarded | None]] = []
         self._returned: list[tuple[str, Any, Array]] = []
 
     @property
     def has_backward(self) -> bool:
-        return self.call.grad is not None and has_gradient(self.backend, self.op)
+        return passes.differentiates(self.backend, self.call)
 
     def forward(self) -> Arrays:
-        result = self._checked("forward", self._method(), self.op.inputs)
+        method = passes.forward_pass(self.backend, self.call)
+        result = self._call("forward", method, self.op.inputs)
         if self.op.state and (
             not isinstance(result, (tuple, list)) or len(result) != len(self.op.outputs)
         ):
@@ -101,89 +191,86 @@ class Run:
         return self._fetch(self.op.name_outputs(result))
 
     def backward(self) -> Arrays:
-        backend, op, attrs = self.backend, self.op, self.call.attrs
-        forward = None
-        if self.call.mode and not (backend.graph_modes or offers(backend, f"{op.name}_grad")):
+        backend, call, op = self.backend, self.call, self.op
+        forward: Function | None = None
+        if call.mode and not backend.graph_modes and passes.uses_vjp(backend, call):
             # Nothing says that this `compile` can trace `vjp`, so `vjp` goes around it.
-            forward = self._graph("under vjp", self._method(), op.inputs)[0]
+            forward = self._graph("under vjp", passes.forward_pass(backend, call), op.inputs)
+        gradients = passes.backward_pass(backend, call, forward)
+        found = self._call(None if forward else "backward", gradients, ("grad", *op.inputs))
+        named = zip(op.differentiable, found, strict=True)
+        return self._fetch(
+            {gradient_name(k): v for k, v in named if call.wanted is None or k in call.wanted}
+        )
 
-        def gradients(grad: Any, *tensors: Any) -> Any:
-            return op_gradients(backend, op, grad, tensors, attrs, forward)
+    def check_untouched(self, by: str) -> None:
+        """What this run was given and has returned is still as it was."""
+        self._check_inputs()
+        self._check_results(by)
 
-        found = self._checked(None if forward else "backward", gradients, ("grad", *op.inputs))
-        return self._fetch(dict(zip(map(gradient_name, op.differentiable), found, strict=True)))
-
-    def check_results_kept(self) -> None:
+    def _check_results(self, by: str) -> None:
         for name, tensor, copy in self._returned:
-            if not _same_values(np.asarray(self.backend.to_numpy(tensor)), copy):
-                raise Misbehaviour("reuse", f"a later call changed the {name} of an earlier one")
+            if not same_values(np.asarray(self.backend.to_numpy(tensor)), copy):
+                raise Misbehaviour("reuse", f"{by} changed the {name} of an earlier one")
 
-    def _method(self) -> Callable[..., Any]:
-        backend, op, attrs = self.backend, self.op, self.call.attrs
-        return lambda *tensors: op_forward(backend, op, tensors, attrs)
+    def _check_inputs(self) -> None:
+        arrays = self.call.tensors
+        for name, tensor, guard in self._given:
+            what = "the incoming gradient" if name == "grad" else f"its input {name}"
+            stays = name not in self.op.overwrites
+            if stays and not same_values(np.asarray(self.backend.to_numpy(tensor)), arrays[name]):
+                raise Misbehaviour(f"changed {name}", f"the backend changed {what}")
+            if where := guard and guard.damage():
+                raise Misbehaviour(f"wrote near {name}", f"the backend wrote {where} {what}")
 
     def _fetch(self, tensors: dict[str, Any]) -> Arrays:
-        results: Arrays = dict.fromkeys(tensors)
-        for name, tensor in tensors.items():
-            if tensor is not None:
-                # A copy, as a backend may reuse its buffer in the next call.
-                results[name] = copy = np.array(self.backend.to_numpy(tensor))
-                self._returned.append((name, tensor, copy))
+        # Copies, as a backend may reuse its buffer in the next call.
+        results: Arrays = {
+            name: None if tensor is None else np.array(self.backend.to_numpy(tensor))
+            for name, tensor in tensors.items()
+        }
+        if self._watchful:
+            # Only now, as a lazy backend may have run nothing before.
+            self._check_inputs()
+            self._check_results("the backward pass, a later call,")
+            self._returned += [(k, tensors[k], v) for k, v in results.items() if v is not None]
         return results
 
-    def _tensors(self, names: tuple[str, ...], arrays: dict[str, Array]) -> list[Any]:
-        views = self.call.views
-        return [
-            self.backend.from_numpy(lay_out(arrays[name], views.get(name)))
-            if name in arrays
-            else None
-            for name in names
-        ]
+    def _tensor(self, name: str, array: Array) -> Any:
+        view = self.call.views.get(name)
+        if not self._watchful:
+            if name not in self._made or name in self.op.overwrites:
+                self._made[name] = self.backend.from_numpy(lay_out(array, view))
+            return self._made[name]
+        guard = None
+        if name in self.kept:
+            tensor = self.kept[name].tensor
+        elif array.size:
+            guard = Guarded(array, view if array.ndim else None)
+            tensor = self.backend.from_numpy(guard.array)
+        else:
+            tensor = self.backend.from_numpy(lay_out(array, view))
+        self._given.append((name, tensor, guard))
+        return tensor
 
-    def _checked(
-        self, graph_name: str | None, function: Callable[..., Any], names: tuple[str, ...]
-    ) -> Any:
-        """`function` on the named tensors, which must stay as they are."""
-        arrays, witness = self.call.tensors, GraphWitness()
-        if self.call.mode and graph_name:
-            function, witness = self._graph(graph_name, function, names)
-            if not witness.runs:
+    def _call(self, graph_name: str | None, function: Function, names: tuple[str, ...]) -> Any:
+        call, arrays, witness = self.call, self.call.tensors, GraphWitness()
+        if call.mode and graph_name:
+            function = graph = self._graph(graph_name, function, names)
+            witness = graph.witness
+            if witness.meets_new(call.signature):
                 # Trace on other values, so that a graph which froze its data gives a wrong result.
-                other = {name: np.roll(array, 1) for name, array in arrays.items()}
-                function(*self._tensors(names, other))
-        tensors = self._tensors(names, arrays)
-        result = function(*tensors)
+                other = {k: lay_out(np.roll(v, 1), call.views.get(k)) for k, v in arrays.items()}
+                graph(*[self.backend.from_numpy(other[k]) if k in other else None for k in names])
+        result = function(*[self._tensor(k, arrays[k]) if k in arrays else None for k in names])
         if witness.fell_back:
             raise RanEagerly
-        for name, tensor in zip(names, tensors, strict=True):
-            kept = tensor is not None and name not in self.op.overwrites
-            if kept and not _same_values(np.asarray(self.backend.to_numpy(tensor)), arrays[name]):
-                what = "the incoming gradient" if name == "grad" else f"its input {name}"
-                raise Misbehaviour(f"changed {name}", f"the backend changed {what}")
         return result
 
-    def _graph(
-        self, name: str, function: Callable[..., Any], names: tuple[str, ...]
-    ) -> tuple[Callable[..., Any], GraphWitness]:
-        """`function` in graph mode. What is compiled sees only the tensors that are present."""
-        key = (name, self.call.signature)
-        if key in self._graphs:
-            return self._graphs[key]
-        if not offers(self.backend, "compile"):
-            raise Unsupported("no compile method")
-        present, witness = [name in self.call.tensors for name in names], GraphWitness()
-
-        def body(*tensors: Any) -> Any:
-            witness.note(tensors[0])
-            given = iter(tensors)
-            return function(*[next(given) if there else None for there in present])
-
-        mode = {} if self.call.mode == ONLY_MODE else {"mode": self.call.mode}
-        graph = self.backend.compile(body, **mode)
-
-        def run(*tensors: Any) -> Any:
-            witness.runs += 1
-            return graph(*[tensor for tensor in tensors if tensor is not None])
-
-        self._graphs[key] = run, witness
-        return run, witness
+    def _graph(self, name: str, function: Function, names: tuple[str, ...]) -> Graph:
+        call = self.call
+        key = (name, call.program if self._any_shape else call.signature)
+        if key not in self._graphs:
+            present = [name in call.tensors for name in names]
+            self._graphs[key] = Graph(self.backend, function, present, call.mode or ONLY_MODE)
+        return self._graphs[key]

@@ -1,14 +1,17 @@
 """Hold tensors against their expected values and bounds."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from opspec.expected import Expected, expect, is_gradient
 from opspec.spec.call import Call
+from opspec.spec.chain import Chain
 from opspec.spec.dtypes import Array
 from opspec.spec.op import TensorInfo, describe
 from opspec_conformance.engine.outcome import Finding, Kind
+from opspec_conformance.engine.propagation import expect_chain
 from opspec_conformance.engine.ulps import Ulps
 
 # What a backend computed, by output name. None stands where it gave None.
@@ -20,6 +23,8 @@ def expected_for(
 ) -> dict[str, Expected]:
     """The call's expected tensors. Gradients are skipped if `names` has none."""
     grad = call.grad if names is None or any(map(is_gradient, names)) else None
+    if isinstance(call.op, Chain):
+        return expect_chain(replace(call, grad=grad), call.op, accuracy)
     return expect(call.op, call.inputs, call.attrs, grad, accuracy)
 
 

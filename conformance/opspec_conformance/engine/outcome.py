@@ -124,6 +124,8 @@ class Outcome:
     stack: str = ""  # the backend's part of its traceback
     output: str = ""  # what the backend printed during a failure, where a worker caught it
     victim: str | None = None  # the later case that shows the damage which this one did
+    inapplicable: bool = False  # unsupported, for want of something that no backend has to offer
+    culprit: str | None = None  # of a chain: the op that is wrong alone
 
     @property
     def is_bad(self) -> bool:

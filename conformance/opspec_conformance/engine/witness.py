@@ -13,7 +13,14 @@ class GraphWitness:
     """
 
     def __init__(self) -> None:
-        self.runs = self.eager_runs = 0  # of the compiled function, and of its body on real data
+        self.eager_runs = 0
+        self._signatures: set[str] = set()
+
+    def meets_new(self, signature: str) -> bool:
+        """Whether these shapes are new to the function, which may then trace again."""
+        is_new = signature not in self._signatures
+        self._signatures.add(signature)
+        return is_new
 
     def note(self, tensor: Any) -> None:
         if not is_traced(tensor):
@@ -21,4 +28,4 @@ class GraphWitness:
 
     @property
     def fell_back(self) -> bool:
-        return self.eager_runs > 1
+        return self.eager_runs > max(len(self._signatures), 1)

@@ -49,6 +49,8 @@ class Profile:
     environment: dict[str, str]
     has_gradients: bool
     lookalikes: dict[str, str | None]  # methods that are never called, and what was meant
+    has_vjp: bool = False
+    gradient_methods: tuple[str, ...] = ()  # the ops that have a `_grad`
 
     @staticmethod
     def of(backend: opspec.Backend) -> "Profile":
@@ -64,4 +66,6 @@ class Profile:
             {str(key): str(value) for key, value in backend.environment().items()},
             any(has_gradient(backend, OPS[op]) for op in OPS if offers(backend, op)),
             lookalikes(backend),
+            has_vjp=offers(backend, "vjp"),
+            gradient_methods=tuple(op for op in OPS if offers(backend, f"{op}_grad")),
         )
