@@ -9,9 +9,9 @@ from opspec.runtime.reference import NumpyBackend
 from opspec.runtime.tape import value_and_grad
 from opspec_conformance.engine.assess import Assessor
 from opspec_conformance.formats.casefile import load_call
-from opspec_conformance.resnet.run import Request, run
+from opspec_conformance.resnet.run import Request
 from support import resnet as planted
-from support.resnet import TINY, WEIGHTS, OnlyRelu, first_fault, run_tiny
+from support.resnet import TINY, WEIGHTS, OnlyRelu, first_fault, run_here, run_tiny
 
 
 @pytest.mark.parametrize(
@@ -80,7 +80,7 @@ def test_a_parameter_that_does_not_move_fails():
             moved, velocity = super().sgd_step(parameters, *args, **kwargs)
             return moved | {"layer2.0.bn1.bias": parameters["layer2.0.bn1.bias"]}, velocity
 
-    fault = first_fault(run({"mine": Forgetful(Autodiff())}, Request(TINY, modes=["eager"])))
+    fault = first_fault(run_here({"mine": Forgetful(Autodiff())}, Request(TINY, modes=["eager"])))
     assert (fault.layer, fault.tensor, fault.check) == ("layer2.0.bn1", "bias", "update")
     assert "did not move" in fault.detail
 
@@ -91,7 +91,7 @@ def test_an_update_without_weight_decay_fails():
             return super().sgd_step(*args, **kwargs)
 
     request = Request(TINY | {"optimizer": "momentum"}, modes=["eager"])
-    assert first_fault(run({"mine": NoDecay(Autodiff())}, request)).check == "update"
+    assert first_fault(run_here({"mine": NoDecay(Autodiff())}, request)).check == "update"
 
 
 def test_a_graph_mode_that_runs_eagerly_fails():

@@ -8,15 +8,38 @@ from opspec_conformance.resnet.network import Network
 from opspec_conformance.resnet.run import Request, run
 from opspec_conformance.resnet.settings import Settings
 from opspec_conformance.resnet.weights import seeded_weights
+from opspec_conformance.workers.host import Host
+from opspec_conformance.workers.target import Profile, Target
 
 TINY = {"depth": 18, "width": 4, "size": 32, "batch": 4, "steps": 1, "classes": 10}
 TINY_OPTIONS = [f"--{name}={value}" for name, value in TINY.items()]
 WEIGHTS = seeded_weights(Network(Settings(**TINY)), 0)
 
 
+class InProcess:
+    """A worker for backends that a test defines, or that are already loaded."""
+
+    def __init__(self, ops):
+        self.host = Host(Target(ops.name), ops, Profile.of(ops.backend), progress=None)
+
+    def start(self):
+        return self.host.profile
+
+    def call(self, job, on_progress=None):
+        self.host.progress = on_progress
+        return job(self.host)
+
+    def close(self):
+        self.host.kept.clear()
+
+
+def run_here(backends, request):
+    return run({name: InProcess(ops) for name, ops in backends.items()}, request)
+
+
 def run_tiny(*backends, settings=None, **options):
     loaded = [opspec.load(backend) for backend in backends]
-    return run({ops.name: ops for ops in loaded}, Request(TINY | (settings or {}), **options))
+    return run_here({ops.name: ops for ops in loaded}, Request(TINY | (settings or {}), **options))
 
 
 def first_fault(report):

@@ -1,17 +1,12 @@
 """What the commands share: the console and common options."""
 
-import os
-import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from rich.console import Console
 
 from opspec_conformance.reporting.text import plain
-
-if TYPE_CHECKING:
-    from opspec import Ops
 
 __all__ = [
     "Accuracy",
@@ -21,7 +16,6 @@ __all__ = [
     "Tf32",
     "console",
     "errors",
-    "load_ops",
     "plain",
 ]
 
@@ -54,12 +48,3 @@ Accuracy = Annotated[
         help="rounds-once demands float32 inside half types; tf32 and winograd widen the bounds.",
     ),
 ]
-
-
-def load_ops(name: str, device: str | None = None, tf32: bool = False) -> "Ops":
-    import opspec
-
-    # Paddle announces each Executor, and warns of its own use of a Value's place.
-    os.environ.setdefault("GLOG_minloglevel", "2")
-    warnings.filterwarnings("ignore", "Tensor do not have 'place'")
-    return opspec.load(name, device=device, tf32=tf32)

@@ -1,5 +1,7 @@
 """`opspec compare`."""
 
+import math
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
@@ -12,7 +14,6 @@ from opspec_conformance.cli.common import (
     Json,
     Tf32,
     console,
-    load_ops,
     plain,
 )
 from opspec_conformance.cli.outputs import backend_files, check_writable, conclude
@@ -20,8 +21,12 @@ from opspec_conformance.cli.progress import Progress
 
 if TYPE_CHECKING:
     from opspec_conformance.compare.one_op import Line
+    from opspec_conformance.workers.worker import Worker
 
-_STYLES = {"pass": "green", "fail": "red", "error": "red"}
+_STYLES = {"pass": "green", "fail": "red", "error": "red", "crash": "red", "timeout": "red"}
+_CALL_SECONDS = 300
+# Stock ops with known faults would fail nearly every run, so they run only when named.
+_ONLY_BY_NAME = ("-raw", "numpy", "onnxruntime")
 
 
 def compare(
@@ -55,6 +60,12 @@ def compare(
     dtype: Annotated[
         str | None, typer.Option("--dtype", metavar="NAME", help="With --op: cast the inputs.")
     ] = None,
+    timeout: Annotated[
+        float | None,
+        typer.Option(
+            metavar="SECONDS", min=0.001, help="Limit for one call on a backend. Default: 300."
+        ),
+    ] = None,
     device: Device = None,
     tf32: Tf32 = False,
     json: Json = None,
@@ -62,6 +73,11 @@ def compare(
 ) -> None:
     """Find where a port first differs, and whether that is rounding or a fault."""
     from opspec.files import InputError
+    from opspec_conformance.workers.target import Target
+    from opspec_conformance.workers.worker import Limits, Worker
+
+    def worker_for(name: str) -> Worker:
+        return Worker(Target(name, device, tf32), Limits.of(timeout, math.inf, _CALL_SECONDS))
 
     texts = (*files, *(actual or ()))
     inputs = [name for text in texts for name in (text, text.partition("=")[2])]
@@ -69,7 +85,7 @@ def compare(
     if op is not None:
         if html is not None:
             raise InputError("--html plots a model's layers, so it does not go with --op")
-        _one_op(op, files, attr or [], actual or [], dtype, on or [], device, tf32, json)
+        _one_op(op, files, attr or [], actual or [], dtype, on or [], worker_for, tf32, json)
     elif attr or actual or dtype:
         raise InputError("--attr, --actual and --dtype go with --op")
     elif len(files) > 2:
@@ -79,19 +95,19 @@ def compare(
     elif device and not on:
         raise InputError("--device says where --on runs")
     else:
-        _traces(files, on[0] if on else None, device, tf32, json, html)
+        _traces(files, worker_for(on[0]) if on else None, tf32, json, html)
 
 
 def _traces(
     files: list[str],
-    on: str | None,
-    device: str | None,
+    worker: "Worker | None",
     tf32: bool,
     json: Path | None,
     html: Path | None,
 ) -> NoReturn:
     from opspec.trace.reader import TraceFile
     from opspec_conformance.compare.audit import Auditor, audit_report
+    from opspec_conformance.compare.replaying import Replayer
     from opspec_conformance.compare.report import as_html, as_json, as_lines
     from opspec_conformance.compare.side import Side
     from opspec_conformance.compare.two_traces import compare_traces
@@ -101,7 +117,7 @@ def _traces(
             Side(label, stack.enter_context(TraceFile(Path(file))))
             for label, file in zip("AB", files, strict=False)
         ]
-        backend = load_ops(on, device, tf32).backend if on else None
+        backend = Replayer(stack.enter_context(worker)) if worker else None
         progress = stack.enter_context(Progress())
         advance = progress.begin("judging calls", sum(len(side.calls) for side in sides))
         auditor = Auditor(backend, ("tf32",) if tf32 else (), advance)
@@ -124,7 +140,7 @@ def _one_op(
     actual: list[str],
     dtype: str | None,
     on: list[str],
-    device: str | None,
+    worker_for: Callable[[str], "Worker"],
     tf32: bool,
     json: Path | None,
 ) -> NoReturn:
@@ -132,7 +148,6 @@ def _one_op(
     from opspec.runtime.loading import registered
     from opspec_conformance.compare import one_op
     from opspec_conformance.engine.assess import Assessor
-    from opspec_conformance.engine.execute import Arrays
     from opspec_conformance.engine.outcome import Status, Verdict
 
     call = one_op.read_call(op, files, attrs, dtype)
@@ -142,21 +157,21 @@ def _one_op(
         lines += one_op.lines_of(
             assessor, "yours", assessor.assess(yours, accuracy), yours, accuracy
         )
-    # Stock ops with known faults would fail nearly every run, so they run only when named.
-    installed = [
-        name for name in sorted(registered()) if not name.endswith(("-raw", "numpy", "onnxruntime"))
-    ]
-    for name in on or ([] if actual else installed):
-        try:
-            backend = load_ops(name, device, tf32).backend
-        except BackendError as error:
-            if on:
-                raise
-            lines.append(one_op.Line(name, Status.UNSUPPORTED, detail=str(error)))
-        else:
-            results: Arrays = {}
-            outcome = assessor.attempt(backend, results=results)
-            lines += one_op.lines_of(assessor, backend.name, outcome, results, backend.accuracy)
+    installed = [name for name in sorted(registered()) if not name.endswith(_ONLY_BY_NAME)]
+    names = list(dict.fromkeys(on or ([] if actual else installed)))
+    with Progress() as progress:
+        for done, name in enumerate(names):
+            progress.show(name, done, len(names))
+            with worker_for(name) as worker:
+                try:
+                    source = worker.start().name
+                except BackendError as error:
+                    if on:
+                        raise
+                    lines.append(one_op.Line(name, Status.UNSUPPORTED, detail=str(error)))
+                    continue
+                taken = any(line.backend == source for line in lines)
+                lines += one_op.lines_on(worker, name if taken else source, assessor)
     conclude(
         Verdict.of(line.status for line in lines),
         lambda: _print_lines(str(call), lines),

@@ -1,5 +1,7 @@
 """`opspec resnet`"""
 
+import math
+from contextlib import ExitStack
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,12 +14,12 @@ from opspec_conformance.cli.common import (
     Json,
     Tf32,
     console,
-    load_ops,
 )
 from opspec_conformance.cli.outputs import Saved, backend_files, check_writable, conclude
 from opspec_conformance.cli.progress import Progress
 
 _FRAMEWORKS = ("torch", "paddle", "jax")
+_STEP_SECONDS, _PIXELS_IN_THAT_TIME = 600, 4 * 224 * 224
 
 
 def _option(text: str, metavar: str = "N") -> Any:
@@ -65,6 +67,14 @@ def resnet(
     cases: Annotated[
         Path, _option("Where to save a failing call. Default: opspec-failures.", "FOLDER")
     ] = Path("opspec-failures"),
+    timeout: Annotated[
+        float | None,
+        typer.Option(
+            metavar="SECONDS",
+            min=0.001,
+            help="Limit for one step in one mode. Default: 600, and more for a large batch.",
+        ),
+    ] = None,
     device: Device = None,
     tf32: Tf32 = False,
     json: Json = None,
@@ -76,6 +86,9 @@ def resnet(
     from opspec_conformance.formats import documents
     from opspec_conformance.resnet import report as reporting
     from opspec_conformance.resnet.run import Request, run
+    from opspec_conformance.resnet.settings import MAX_PIXELS
+    from opspec_conformance.workers.target import Target
+    from opspec_conformance.workers.worker import Limits, Worker
 
     inputs = [baseline, weights, data, *_images(data), *backend_files(backends or ())]
     check_writable(
@@ -103,9 +116,15 @@ def resnet(
     request = Request(
         given, mode or (), full, reference, weights, data, cases, baseline, save_baseline
     )
-    loaded = {name: load_ops(name, device, tf32) for name in backends}
-    with Progress() as progress:
-        report = run(loaded, request, progress.show)
+    # A baseline brings its own sizes, which may be the largest.
+    pixels = MAX_PIXELS if baseline else (batch or 8) * (size or (224 if full else 64)) ** 2
+    limits = Limits.of(timeout, math.inf, _STEP_SECONDS * max(1, pixels / _PIXELS_IN_THAT_TIME))
+    with ExitStack() as stack:
+        workers = {
+            name: stack.enter_context(Worker(Target(name, device, tf32), limits))
+            for name in backends
+        }
+        report = run(workers, request, stack.enter_context(Progress()).show)
     conclude(
         Verdict.of([report.status]) or (Verdict.UNDECIDED if report.baseline_lost else 0),
         lambda: reporting.print_report(report, console),

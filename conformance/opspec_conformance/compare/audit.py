@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from opspec import Backend
 from opspec.expected import is_gradient
 from opspec.spec.rounding import judged_how
 from opspec.trace.calls import OUTPUT, Node
+from opspec_conformance.compare.replaying import NOT_RUN, Replayer
 from opspec_conformance.compare.results import CompareReport, Difference, Row
 from opspec_conformance.compare.side import Side
 from opspec_conformance.engine.assess import Assessor
@@ -25,7 +25,7 @@ Tick = Callable[[], None]
 class Auditor:
     """With a backend, it judges what that computes from the recorded inputs."""
 
-    backend: Backend | None = None
+    backend: Replayer | None = None
     accuracy: Sequence[str] = ()
     tick: Tick = lambda: None
     _faults: int = 0
@@ -46,7 +46,7 @@ class Auditor:
             actual = {name: side.load(node.outputs[name]) for name in names}
             outcome = assessor.assess(actual, accuracy, diagnose)
         else:
-            outcome = assessor.attempt(self.backend, diagnose)
+            outcome = self.backend.attempt(assessor, diagnose)
         self._faults += bool(outcome.faults)
         return outcome
 
@@ -79,13 +79,15 @@ def brief(outcome: Outcome) -> str:
 
 
 def coverage(
-    side: Side, outcomes: dict[Node, Outcome], backend: Backend | None = None
+    side: Side, outcomes: dict[Node, Outcome], backend: Replayer | None = None
 ) -> tuple[str, list[str]]:
     """What was judged on one side, and what was not."""
     judged, skipped = [], Counter[str]()
     for outcome in outcomes.values():
         if outcome.status is Status.VACUOUS:
             skipped["whose bound is too wide to prove anything"] += 1
+        elif outcome is NOT_RUN:
+            skipped["of an op that had crashed or hung"] += 1
         elif outcome.status is Status.UNSUPPORTED and backend:
             skipped[f"unsupported by {backend.name} ({outcome.message})"] += 1
         else:

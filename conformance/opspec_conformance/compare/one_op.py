@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +18,13 @@ from opspec.spec.op import Op
 from opspec.trace import npy
 from opspec_conformance.compare.audit import brief
 from opspec_conformance.engine.assess import Assessor
+from opspec_conformance.engine.execute import Arrays
 from opspec_conformance.engine.judge import Results
 from opspec_conformance.engine.outcome import Outcome, Status
 from opspec_conformance.formats import documents
 from opspec_conformance.formats.tensorfile import read_tensors
+from opspec_conformance.workers.host import Host
+from opspec_conformance.workers.worker import Lost, Worker
 
 FORMAT = 1
 _MOST_MEMBERS = 64  # of a variadic input
@@ -134,6 +138,19 @@ def lines_of(
         if outcome.cause and finding is outcome.faults[0]:
             detail += f"; {outcome.cause}"
         yield Line(source, finding.status, finding.tensor, error, finding.share, detail)
+
+
+def lines_on(worker: Worker, source: str, assessor: Assessor) -> list[Line]:
+    try:
+        return worker.call(partial(_attempt, assessor, source))
+    except Lost as lost:
+        return [Line(source, lost.outcome.status, detail=lost.outcome.message)]
+
+
+def _attempt(assessor: Assessor, source: str, host: Host) -> list[Line]:
+    results: Arrays = {}
+    outcome = assessor.attempt(host.backend, results=results)
+    return list(lines_of(assessor, source, outcome, results, host.backend.accuracy))
 
 
 def as_json(call: Call, lines: Sequence[Line]) -> str:

@@ -93,6 +93,9 @@ def judge_change(
     old: Record, new: Record, training: Training, pairs: list[Comparison]
 ) -> BaselineResult:
     """A baseline passed the reference's checks, so if this run does too the change is rounding."""
+    failed = [f"{pair.mode} is wrong: {pair.faults[0].where}" for pair in pairs if pair.faults]
+    if not new.modes:  # its worker was lost
+        return BaselineResult(training.backend, "fault", failed[0])
     # Eager modes come first, and are compared whatever their frameworks call them.
     (eager, now), *graphs = new.modes.items()
     shared = {eager: (now, next(iter(old.modes.values())))}
@@ -107,9 +110,9 @@ def judge_change(
         for name, version in new.versions.items()
         if old.versions.get(name, version) != version
     ]
-    if failed := [pair for pair in pairs if pair.faults]:
+    if failed:
         verdict = "fault"
-        facts.insert(0, f"{failed[0].mode} is wrong: {failed[0].faults[0].where}")
+        facts.insert(0, failed[0])
     elif changed:
         verdict = "rounding"
         facts.append("every op that was checked is within its bound")

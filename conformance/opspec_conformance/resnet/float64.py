@@ -1,7 +1,6 @@
 """One whole step in float64, for wiring faults that a layer-by-layer check cannot see."""
 
 from collections.abc import Iterator
-from functools import cached_property
 
 import opspec
 from opspec.spec.distances import allowance, distance, norm
@@ -13,6 +12,7 @@ from opspec_conformance.resnet.settings import Settings
 from opspec_conformance.resnet.training import Results, State, Trainer
 
 Probe = dict[Step, Results]
+Noise = dict[tuple[Step, tuple[str, str]], float]
 
 
 class WholeStep:
@@ -20,6 +20,7 @@ class WholeStep:
 
     def __init__(self, network: Network, settings: Settings, state: State, batch: Batch) -> None:
         self.network, self.settings, self.state, self.batch = network, settings, state, batch
+        self.known_reference: Probe = {}
 
     def inputs(self, dtype: str) -> tuple[State, Batch]:
         return self.state.astype(dtype), self.batch._replace(images=self.batch.images.astype(dtype))
@@ -29,12 +30,14 @@ class WholeStep:
         step = trainer.step(state, batch, self.settings.rate(1))
         return {1: step.results, EVAL: trainer.evaluate(state, batch).results}
 
-    @cached_property
+    @property
     def reference(self) -> Probe:
-        trainer = Trainer(opspec.load("numpy"), self.network, self.settings, None)
-        return self.probe(trainer, "float64")
+        if not self.known_reference:
+            trainer = Trainer(opspec.load("numpy"), self.network, self.settings, None)
+            self.known_reference = self.probe(trainer, "float64")
+        return self.known_reference
 
-    def noise(self, eager: Trainer) -> dict[tuple[Step, tuple[str, str]], float]:
+    def noise(self, eager: Trainer) -> Noise:
         """How far float32 rounding moves each result, which tells how well conditioned it is."""
         return {
             (step, key): distance(value, self.reference[step][key])
@@ -47,7 +50,7 @@ class WholeStep:
         pair: Comparison,
         actual: Probe,
         expected: Probe,
-        noise: dict[tuple[Step, tuple[str, str]], float],
+        noise: Noise,
     ) -> Iterator[Fault]:
         """The first result that is further off than rounding in its dtype can explain."""
         for step, results in actual.items():

@@ -19,11 +19,11 @@ from opspec_conformance.formats.casefile import save_call
 from opspec_conformance.resnet import health, results
 from opspec_conformance.resnet.baseline import Fingerprint
 from opspec_conformance.resnet.data import Batch, Dataset, make_batch
-from opspec_conformance.resnet.float64 import WIRING, Probe, WholeStep
+from opspec_conformance.resnet.float64 import WIRING, Noise, Probe, WholeStep
 from opspec_conformance.resnet.lockstep import Found, LockStep, likely_cause
 from opspec_conformance.resnet.network import Network, forward
 from opspec_conformance.resnet.partial import Completed
-from opspec_conformance.resnet.results import BIT_FOR_BIT, EVAL, Comparison, Fault, Step
+from opspec_conformance.resnet.results import BIT_FOR_BIT, EVAL, Comparison, Fault, Stage, Step
 from opspec_conformance.resnet.settings import Settings
 from opspec_conformance.resnet.training import State, Stepped, Trainer
 
@@ -42,7 +42,7 @@ class Experiment:
     against_reference: bool = True
     cases: Path | None = None
     fingerprints: bool = False  # only a baseline needs them
-    begin: Callable[[str], None] = lambda stage: None
+    begin: Callable[[Stage], None] | None = None
 
     def batch(self, step: Step) -> Batch:
         number = step if isinstance(step, int) else self.settings.steps + 1
@@ -90,6 +90,7 @@ class Regression:
 
     def run(self) -> None:
         """Raises Unsupported if the eager mode cannot run the network."""
+        self.announce(self.eager, 1)
         with self._guard(self.eager, 1):
             self._fail(self.eager, health.initial_faults(self.eager.trainer, self.eager.state))
         for step in (*range(1, self.experiment.settings.steps + 1), EVAL):
@@ -98,14 +99,19 @@ class Regression:
             if self._judge_eager and self.eager.pair.status is Status.UNSUPPORTED:
                 del self.lanes[1:]  # none of the network's ops is the backend's own
                 return
-        self.experiment.begin(f"{self.label}: float64 step")
         for lane in self.lanes:
+            self.announce(lane, 1, float64=True)
             if self.eager.running and self._needs_float64(lane):
                 with self._guard(lane, 1):
                     self._check_whole_step(lane)
             lane.pair.graph_proved = lane.trainer.graph_proved
             if lane.running and not self.eager.running and lane is not self.eager:
                 lane.pair.not_checked.append(f"the steps after {self.eager.trainer.name} stopped")
+
+    def announce(self, lane: _Lane, step: Step, float64: bool = False) -> None:
+        if self.experiment.begin:
+            stage = Stage(lane.trainer.name, step, float64, self.comparisons, self.losses)
+            self.experiment.begin(stage)
 
     def _needs_float64(self, lane: _Lane) -> bool:
         def open_question(one: _Lane) -> bool:
@@ -120,9 +126,7 @@ class Regression:
     def _advance(self, step: Step) -> None:
         batch, eager = self.experiment.batch(step), None
         for lane in self.lanes:
-            self.experiment.begin(
-                f"{self.label}: {lane.trainer.name} {results.describe_step(step)}"
-            )
+            self.announce(lane, step)
             if not (lane.running and self.eager.running):
                 continue
             with self._guard(lane, step):
@@ -222,7 +226,7 @@ class Regression:
                 lane.pair.note(f"the case could not be saved: {error}")
 
     @cached_property
-    def noise(self) -> dict[tuple[Step, tuple[str, str]], float]:
+    def noise(self) -> Noise:
         return self.experiment.whole_step.noise(self.eager.trainer)
 
     def _check_whole_step(self, lane: _Lane) -> None:
@@ -259,7 +263,7 @@ class Regression:
             lane.pair.not_checked.append(f"the rest, {results.describe_step(step)}: {error}")
         except (BackendError, MemoryError):
             raise  # these say nothing of whether the backend conforms
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             lane.running = False
             text = " ".join(f"{type(error).__name__}: {error}".split())[:500]
             check = "graph mode" if isinstance(error, RanEagerly) else "error"

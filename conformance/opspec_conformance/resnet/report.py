@@ -1,6 +1,7 @@
 """A report for the terminal, and as a page."""
 
 import shlex
+from textwrap import indent
 
 from rich import box
 from rich.console import Console
@@ -70,7 +71,7 @@ def print_report(report: ResNetReport, console: Console) -> None:
     for pair in report.comparisons:
         if lines := _details(pair):
             console.print(plain(pair.title), style=_STYLES[pair.status])
-            console.print("".join(f"  {plain(line)}\n" for line in lines))
+            console.print(indent("".join(f"{plain(line)}\n" for line in lines), "  "))
     for line in _summary(report):
         console.print(plain(line))
     console.print(_VERDICTS[report.status], style=_STYLES[report.status])

@@ -77,6 +77,20 @@ class Comparison:
 
 
 @dataclass
+class Stage:
+    """What a backend is about to run, and what was found so far, in case its worker is lost."""
+
+    mode: str
+    step: Step
+    float64: bool = False
+    comparisons: list[Comparison] = field(default_factory=list)
+    losses: list[float] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        return f"{self.mode} {FLOAT64 if self.float64 else describe_step(self.step)}"
+
+
+@dataclass
 class Training:
     """A backend's eager run, in brief."""
 

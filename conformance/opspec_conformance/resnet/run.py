@@ -1,18 +1,16 @@
-"""A whole run: gather the inputs, train each backend, and compare backends and baselines."""
+"""A whole run: gather the inputs, train each backend in its worker, and compare the results."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field
-from importlib import metadata
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from opspec import Ops, Unsupported
 from opspec.errors import unknown_name
 from opspec.files import InputError
-from opspec_conformance.engine.execute import graph_modes
-from opspec_conformance.engine.outcome import Status
+from opspec_conformance.engine.outcome import Outcome, Status
+from opspec_conformance.resnet import jobs
 from opspec_conformance.resnet import weights as weight_files
 from opspec_conformance.resnet.baseline import (
     Baseline,
@@ -22,15 +20,25 @@ from opspec_conformance.resnet.baseline import (
     read_baseline,
 )
 from opspec_conformance.resnet.data import read_dataset
+from opspec_conformance.resnet.float64 import Probe, WholeStep
 from opspec_conformance.resnet.network import Network
-from opspec_conformance.resnet.partial import Completed, trains_alone
-from opspec_conformance.resnet.regression import Experiment, Regression
-from opspec_conformance.resnet.results import Comparison, ResNetReport, Training
+from opspec_conformance.resnet.regression import Experiment
+from opspec_conformance.resnet.results import (
+    REFERENCE,
+    Comparison,
+    Fault,
+    ResNetReport,
+    Stage,
+    Training,
+)
 from opspec_conformance.resnet.settings import FULL, Settings
 from opspec_conformance.resnet.training import first_state
+from opspec_conformance.workers.target import Profile
+from opspec_conformance.workers.worker import Lost, Worker
 
 _ON_REQUEST = ("inductor",)
-_DISTRIBUTIONS = {"torch": ["torch"], "paddle": ["paddlepaddle", "paddlepaddle-gpu"]}
+
+ShowProgress = Callable[[str, int, int], None]
 
 
 @dataclass
@@ -49,12 +57,12 @@ class Request:
 
 
 def run(
-    backends: dict[str, Ops],
+    backends: Mapping[str, Worker],
     request: Request,
-    show_progress: Callable[[str, int, int], None] = lambda stage, done, total: None,
+    show_progress: ShowProgress = lambda stage, done, total: None,
 ) -> ResNetReport:
     old = read_baseline(request.baseline) if request.baseline else None
-    modes = _choose_modes(backends, request)
+    modes = _choose_modes({name: worker.start() for name, worker in backends.items()}, request)
     experiment = prepare(request, old.settings if old else None)
     settings = experiment.settings
     report = ResNetReport(settings, request.weights or "seeded", str(request.data or "seeded"))
@@ -72,33 +80,21 @@ def run(
         raise InputError("the baseline was made from other weights or data; give the same again")
     before = {name: old.record_for(name, len(backends) == 1) for name in backends} if old else {}
 
-    stages, done = sum((settings.steps + 1) * (len(m) + 1) + 1 for m in modes.values()), 0
-
-    def begin(stage: str) -> None:
-        nonlocal done
-        show_progress(stage, min(done, stages), stages)
-        done += 1
-
-    experiment.begin = begin
-    anchor: Regression | None = None
-    for name, ops in backends.items():
-        regression = _train(experiment, name, ops, modes[name])
-        training = Training(name, _versions(ops), regression.losses)
-        if request.weights and regression.eager.running:
-            training.top_five = _top_five(regression)
+    anchor: jobs.Trained | None = None
+    for trained in _train_each(backends, modes, experiment, request, show_progress):
+        training, name = trained.training, trained.training.backend
         report.trainings.append(training)
-        report.comparisons += regression.comparisons
-        prints = {lane.trainer.name: lane.fingerprint for lane in regression.lanes}
-        new.backends[name] = Record(training.versions, training.losses, prints)
+        report.comparisons += trained.comparisons
+        new.backends[name] = Record(training.versions, training.losses, trained.fingerprints)
         if old:
-            change = judge_change(
-                before[name], new.backends[name], training, regression.comparisons
-            )
+            change = judge_change(before[name], new.backends[name], training, trained.comparisons)
             report.baseline.append(change)
         if anchor is not None:
-            report.comparisons.append(_across(regression, anchor))
-        if anchor is None or (anchor.float64 is None and regression.float64 is not None):
-            anchor = regression
+            report.comparisons.append(_across(trained, anchor, experiment.whole_step))
+        if anchor is None or (anchor.noise is None and trained.noise is not None):
+            anchor = trained
+        else:
+            trained.probe.clear()
 
     if request.save_baseline and report.status is Status.PASS:
         try:
@@ -143,14 +139,14 @@ def prepare(request: Request, stored: Settings | None = None) -> Experiment:
     return Experiment(settings, network, state, dataset, judged, request.cases, with_baseline)
 
 
-def _choose_modes(backends: dict[str, Ops], request: Request) -> dict[str, list[str]]:
-    offered = {name: graph_modes(ops.backend) for name, ops in backends.items()}
+def _choose_modes(profiles: dict[str, Profile], request: Request) -> dict[str, list[str]]:
+    offered = {name: profile.graph_modes for name, profile in profiles.items()}
     known = {mode for modes in offered.values() for mode in modes} | {"eager"}
     for mode in request.modes:
         if mode not in known:
             raise InputError(unknown_name("mode", mode, known))
-    for name, ops in backends.items():
-        if "float32" not in ops.backend.dtypes:
+    for name, profile in profiles.items():
+        if "float32" not in profile.dtypes:
             raise InputError(f"the network trains in float32, which {name} does not declare")
     if request.modes:
         return {name: [m for m in modes if m in request.modes] for name, modes in offered.items()}
@@ -160,59 +156,59 @@ def _choose_modes(backends: dict[str, Ops], request: Request) -> dict[str, list[
     }
 
 
-def _train(experiment: Experiment, name: str, ops: Ops, modes: list[str]) -> Regression:
-    """The whole network on the backend if it can, or else each op that it has."""
-    op_names = {layer.op for layer in experiment.network.layers}
-    regression, notes = None, []
-    if trains_alone(ops.backend, op_names):
+def _train_each(
+    workers: Mapping[str, Worker],
+    modes: dict[str, list[str]],
+    experiment: Experiment,
+    request: Request,
+    show_progress: ShowProgress,
+) -> Iterator[jobs.Trained]:
+    """One at a time, so that each has every core, and its memory is free before the next."""
+    total = sum((experiment.settings.steps + 2) * (len(m) + 1) + 1 for m in modes.values())
+    done, latest = itertools.count(), dict[str, Stage]()
+
+    def begin(name: str, stage: Stage) -> None:
+        latest[name] = stage
+        show_progress(f"{name}: {stage}", min(next(done), total), total)
+
+    sent = replace(experiment, dataset=None)  # a worker opens the data itself
+    reference: Probe = {}
+    for index, (name, worker) in enumerate(workers.items(), 1):
+        job = partial(jobs.train, sent, request.data, name, modes[name], bool(request.weights))
         try:
-            regression = Regression(experiment, ops, name, modes)
-            regression.run()
-            if borrowed := sorted(op_names & ops.backend.borrowed):
-                notes.append(f"borrowed from another implementation: {', '.join(borrowed)}")
-        except Unsupported as error:
-            regression, notes = None, [f"it cannot run the whole network: {error}"]
-    if regression is None:
-        regression = Regression(experiment, Ops(Completed(ops.backend)), name, modes)
-        regression.run()
-        if modes:
-            notes.append("each op was compiled by itself, not the network as one graph")
-    first = regression.comparisons[0]
-    first.notes += notes
-    if not graph_modes(ops.backend):
-        first.not_checked.append("graph mode (the backend has none)")
-    return regression
+            jobs.give(worker, jobs.REFERENCE, reference)
+            trained = worker.call(job, partial(begin, name))
+            if len(workers) > 1:
+                trained.probe = jobs.take(worker, jobs.OWN)
+            if index < len(workers):
+                reference = jobs.take(worker, jobs.REFERENCE)
+        except Lost as lost:
+            trained, reference = _lost(name, lost.outcome, latest.get(name)), {}
+        worker.close()
+        yield trained
 
 
-def _across(ours: Regression, theirs: Regression) -> Comparison:
+def _lost(name: str, outcome: Outcome, stage: Stage | None) -> jobs.Trained:
+    """What was found until the worker was lost, and the loss as a fault of the running mode."""
+    stage = stage or Stage("eager", 1)
+    pairs = stage.comparisons
+    if all(pair.mode != stage.mode for pair in pairs):
+        pairs.insert(0, Comparison(name, stage.mode, REFERENCE))
+    for pair in pairs:
+        pair.not_checked.append("the rest, as the worker was lost")
+        if pair.mode == stage.mode:
+            pair.faults.append(Fault(outcome.status.value, stage.step, outcome.message))
+    return jobs.Trained(Training(name, {}, stage.losses), pairs, {}, stage.mode, None)
+
+
+def _across(ours: jobs.Trained, theirs: jobs.Trained, whole: WholeStep) -> Comparison:
     """Two backends' float32 runs drift apart, so only float64 can gate."""
-    modes = [one.float64[0] if one.float64 else one.eager.trainer.name for one in (ours, theirs)]
-    pair = Comparison(ours.label, modes[0], f"{theirs.label} {modes[1]}")
-    losses = zip(ours.losses, theirs.losses, strict=False)
+    pair = Comparison(ours.training.backend, ours.mode, f"{theirs.training.backend} {theirs.mode}")
+    losses = zip(ours.training.losses, theirs.training.losses, strict=False)
     pair.drift["loss"] = [abs(first - second) / (abs(second) or 1.0) for first, second in losses]
-    if ours.float64 and theirs.float64:
+    if ours.noise and theirs.noise:
         noise = {key: value + theirs.noise[key] for key, value in ours.noise.items()}
-        whole = ours.experiment.whole_step
-        pair.faults += whole.compare(pair, ours.float64[1], theirs.float64[1], noise)
+        pair.faults += whole.compare(pair, ours.probe, theirs.probe, noise)
     else:
         pair.not_checked.append("the float64 step, which each must first pass alone")
     return pair
-
-
-def _top_five(regression: Regression) -> dict[str, list[int]]:
-    batch = regression.experiment.batch(1)
-    if not batch.names:
-        return {}
-    logits = regression.eager.trainer.evaluate(regression.experiment.state, batch).results[
-        "fc", "y"
-    ]
-    return dict(zip(batch.names, np.argsort(-logits, axis=1)[:, :5].tolist(), strict=True))
-
-
-def _versions(ops: Ops) -> dict[str, str]:
-    framework = ops.backend.framework or "numpy"
-    versions = {}
-    for name in ("opspec", *_DISTRIBUTIONS.get(framework, [framework])):
-        for found in metadata.distributions(name=name):
-            versions[name] = found.version
-    return versions
