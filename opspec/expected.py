@@ -10,6 +10,7 @@ import numpy as np
 from opspec.spec.dtypes import FORMATS, HALVES, Array, round_to, ulp, widen
 from opspec.spec.op import Attrs, Op, describe
 from opspec.spec.rounding import ROUNDS_ONCE, Precision, magnitude
+from opspec.spec.sharing import once, sharing
 from opspec.spec.steps import Stepped, given
 from opspec.spec.whole import Excess, excess
 
@@ -92,9 +93,9 @@ def expect(
     returned = dtypes | {"y": op.result_dtype(*infos, **attrs)}
     precision = Precision(op.working_dtype(infos), tuple(accuracy))
     arrays = [widen(array) for array in inputs]
-    with np.errstate(all="ignore"):
-        values = op.name_outputs(op.forward(*arrays, **attrs))
-        errors = op.name_outputs(op.forward_error(precision, values["y"], *arrays, **attrs))
+    with np.errstate(all="ignore"), sharing():
+        values = op.name_outputs(once(op.forward, *arrays, **attrs))
+        errors = op.name_outputs(once(op.forward_error, precision, values["y"], *arrays, **attrs))
         found = {
             name: _rounded(value, errors[name], returned[name], op.sums_terms, precision)
             for name, value in values.items()
@@ -170,6 +171,10 @@ def _rounded(value: Any, error: Any, dtype: str, is_sum: bool, precision: Precis
         stored = round_to(value, dtype).astype(np.float64)
         value = stored if exact.all() else np.where(exact, stored, value)
     size = np.abs(value)
+    if exact.all():
+        return Expected(
+            value, np.asarray(number.tiny * ((size < number.tiny) & (size > 0))), dtype, is_sum
+        )
     bound = np.asarray(size + error)
     may_flush = (size - error < number.tiny) & (bound > 0)
     # The extra 2^-10 covers a result that reaches a half type by way of float32.

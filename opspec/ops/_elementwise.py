@@ -7,6 +7,7 @@ from opspec.spec.argument_types import TensorT
 from opspec.spec.dtypes import Array
 from opspec.spec.op import Arguments, Op
 from opspec.spec.rounding import Precision
+from opspec.spec.sharing import once
 
 
 class Elementwise(Op):
@@ -19,7 +20,7 @@ class Elementwise(Op):
     arguments: Callable[..., Arguments] = _only_x
 
     def backward(self, grad: Array, x: Array, **attrs: Any) -> tuple[Array]:
-        return (grad * self.slope(x, **attrs),)
+        return (grad * once(self.slope, x, **attrs),)
 
     def backward_error(self, p: Precision, grad: Array, x: Array, **attrs: Any) -> tuple[Array]:
-        return (p.slope_error(grad, self.slope(x, **attrs), self.slope_error(p, x, **attrs)),)
+        return (p.slope_error(grad, once(self.slope, x, **attrs), self.slope_error(p, x, **attrs)),)

@@ -6,6 +6,7 @@ from opspec.spec.attributes import flag
 from opspec.spec.dtypes import Array
 from opspec.spec.op import Arguments, Attrs
 from opspec.spec.rounding import Precision
+from opspec.spec.sharing import once
 from opspec.spec.steps import Stepped
 
 
@@ -46,20 +47,21 @@ class BatchNorm(Normalisation):
         return self.check_shared(*infos, **attrs) | {"unbiased": flag(self, "unbiased", unbiased)}
 
     def forward(self, *arrays: Any, **attrs: Any) -> tuple[Any, ...]:
-        normalised = Normalised(*arrays, **attrs)
+        normalised = once(Normalised, *arrays, **attrs)
         return normalised.z, *normalised.running()
 
     def backward(self, grad: Array, *arrays: Any, **attrs: Any) -> tuple[Any, ...]:
-        return Normalised(*arrays, **attrs).gradients(grad)
+        return once(Normalised, *arrays, **attrs).gradients(grad)
 
     def forward_error(self, p: Precision, y: Array, *arrays: Any, **attrs: Any) -> tuple[Any, ...]:
-        error = NormalisedError(p, Normalised(*arrays, **attrs))
+        error = once(NormalisedError, p, once(Normalised, *arrays, **attrs))
         return error.z(), *error.running()
 
     def backward_error(
         self, p: Precision, grad: Array, *arrays: Any, **attrs: Any
     ) -> tuple[Array, ...]:
-        return NormalisedError(p, Normalised(*arrays, **attrs)).gradients(grad, p.flushed(grad))
+        error = once(NormalisedError, p, once(Normalised, *arrays, **attrs))
+        return error.gradients(grad, p.flushed(grad))
 
     def forward_steps(self, *tensors: Any, **attrs: Any) -> Stepped:
         return SteppedNormalised(*tensors, **attrs).z()

@@ -4,12 +4,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from opspec.spec import limits, windows
+from opspec.spec import integers, limits, windows
 from opspec.spec.argument_types import Amounts, Int, Ints, Tensor, TensorT
 from opspec.spec.attributes import is_int
 from opspec.spec.dtypes import Array
 from opspec.spec.inputs import BIAS, Autocast, Input, Role
-from opspec.spec.layout import channel_axis, channels_first, image_shape, into_layout
+from opspec.spec.layout import channel_axis, channel_shape, channels_first, image_shape, into_layout
 from opspec.spec.op import Arguments, Attrs, Op, Shape, TensorInfo
 from opspec.spec.rounding import UNSPECIFIED, Precision, magnitude
 
@@ -91,6 +91,7 @@ class Conv2d(Op):
 
     def forward(self, x: Array, weight: Array, bias: Array | None, **attrs: Any) -> Array:
         maps, layout = _Maps(x, weight, attrs), attrs["layout"]
+        x, weight = integers.narrowed(weight[0].size, x, weight)
         y = maps.output(channels_first(x, layout), weight)
         return into_layout(y if bias is None else y + bias[:, None, None], layout)
 
@@ -98,17 +99,21 @@ class Conv2d(Op):
         self, grad: Array, x: Array, weight: Array, bias: Array | None, **attrs: Any
     ) -> tuple[Any, ...]:
         maps, layout = _Maps(x, weight, attrs), attrs["layout"]
-        grad, x = channels_first(grad, layout), channels_first(x, layout)
+        narrow, weight = integers.narrowed(maps.uses, grad, weight)
+        images = integers.narrowed(maps.positions, grad, x)
         return (
-            into_layout(maps.input_gradient(grad, weight), layout),
-            maps.weight_gradient(grad, x),
-            None if bias is None else grad.sum((0, 2, 3)),
+            into_layout(maps.input_gradient(channels_first(narrow, layout), weight), layout),
+            maps.weight_gradient(*(channels_first(array, layout) for array in images)),
+            None if bias is None else channels_first(grad, layout).sum((0, 2, 3)),
         )
 
     def forward_error(
         self, p: Precision, y: Array, x: Array, weight: Array, bias: Array | None, **attrs: Any
-    ) -> Array:
+    ) -> Any:
         maps, layout = _Maps(x, weight, attrs), attrs["layout"]
+        if integers.are_exact(p, weight[0].size, x, weight) and integers.is_small(bias):
+            shape = channel_shape(4, layout)
+            return integers.offset_error(p, y, None if bias is None else bias.reshape(shape))
         x = channels_first(x, layout)
         offset = None if bias is None else bias[:, None, None]
         repeats = p.repeats(weight, [1, 2, 3]).reshape(-1, 1, 1)
@@ -124,14 +129,16 @@ class Conv2d(Op):
 
     def backward_error(
         self, p: Precision, grad: Array, x: Array, weight: Array, bias: Array | None, **attrs: Any
-    ) -> tuple[Array, ...]:
+    ) -> tuple[Any, ...]:
         maps, layout = _Maps(x, weight, attrs), attrs["layout"]
+        pairs = (maps.uses, grad, weight), (maps.positions, grad, x)
+        if all(integers.are_exact(p, *pair) for pair in pairs):
+            return 0.0, 0.0, 0.0
         grad, x = channels_first(grad, layout), channels_first(x, layout)
-        outputs, positions = len(weight) // maps.groups, grad[:, 0].size
+        outputs, positions = len(weight) // maps.groups, maps.positions
 
         repeats = p.repeats(weight, [0, 2, 3]).max()
-        count = outputs * weight[0, 0].size
-        dx = p.product_error(maps.input_gradient, grad, weight, count=count, repeats=repeats)
+        dx = p.product_error(maps.input_gradient, grad, weight, count=maps.uses, repeats=repeats)
         dx = dx + maps.winograd_error(p, maps.input_gradient, grad, weight, outputs)
         dx = _free_where_zeros_meet(maps.input_gradient, grad, weight, dx, maps.by_input_channel)
 
@@ -153,6 +160,9 @@ class _Maps:
         self.x_shape = channels_first(x, attrs["layout"]).shape
         self.weight_shape = weight.shape
         self.size = (self.axes[0].windows, self.axes[1].windows)
+        # The most products in an element of the input's gradient, and of the weight's.
+        self.uses = len(weight) // self.groups * math.prod(weight.shape[2:])
+        self.positions = self.x_shape[0] * math.prod(self.size)
 
     def _batches(self) -> Iterator[slice]:
         taps = self.groups * math.prod(self.weight_shape[1:]) * math.prod(self.size)

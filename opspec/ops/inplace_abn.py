@@ -10,6 +10,7 @@ from opspec.spec.attributes import choice, finite_number
 from opspec.spec.dtypes import Array
 from opspec.spec.op import Arguments, Attrs
 from opspec.spec.rounding import UNSPECIFIED, Precision, finite, magnitude
+from opspec.spec.sharing import once
 from opspec.spec.steps import Stepped, choose, either
 
 _ACTIVATIONS = {name: name for name in ("leaky_relu", "elu", "identity")} | {"none": "identity"}
@@ -73,26 +74,26 @@ class InplaceAbn(Normalisation):
         return {"activation": activation, "activation_param": parameter}
 
     def forward(self, *arrays: Any, **attrs: Any) -> tuple[Any, ...]:
-        call = _Activated(*arrays, **attrs)
+        call = once(_Activated, *arrays, **attrs)
         return call.y, *call.normalised.running()
 
     def backward(self, grad: Array, *arrays: Any, **attrs: Any) -> tuple[Any, ...]:
-        call, weight = _Activated(*arrays, **attrs), arrays[1]
-        dx, dscale, dbias = call.normalised.gradients(grad * call.slope(call.normalised.z))
+        call, weight = once(_Activated, *arrays, **attrs), arrays[1]
+        dx, dscale, dbias = call.normalised.gradients(grad * once(call.slope, call.normalised.z))
         return dx, None if weight is None else np.where(weight < 0, -dscale, dscale), dbias
 
     def forward_error(self, p: Precision, y: Array, *arrays: Any, **attrs: Any) -> tuple[Any, ...]:
-        call = _Activated(*arrays, **attrs)
-        error = NormalisedError(p, call.normalised)
-        return call.y_error(p, error.z()), *error.running()
+        call = once(_Activated, *arrays, **attrs)
+        error = once(NormalisedError, p, call.normalised)
+        return call.y_error(p, once(error.z)), *error.running()
 
     def backward_error(
         self, p: Precision, grad: Array, *arrays: Any, **attrs: Any
     ) -> tuple[Array, ...]:
-        call = _Activated(*arrays, **attrs)
+        call = once(_Activated, *arrays, **attrs)
         n = call.normalised
-        error = NormalisedError(p, n)
-        z_error, slope = error.z(), call.slope(n.z)
+        error = once(NormalisedError, p, n)
+        z_error, slope = once(error.z), once(call.slope, n.z)
         recovered = call.inversion_error(p, z_error)
         dz_error = magnitude(grad) * call.slope_error(p, z_error) + p.flushed(grad) * finite(slope)
         # `z_error` holds the error of `unit` already, which `gradients` counts itself.

@@ -2,7 +2,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from opspec.spec import limits
+from opspec.spec import integers, limits
 from opspec.spec.argument_types import Tensor, TensorT
 from opspec.spec.dtypes import Array
 from opspec.spec.inputs import BIAS, Autocast, Input, Role
@@ -43,21 +43,31 @@ class Linear(Op):
         return (*x.shape[:-1], weight.shape[0])
 
     def forward(self, x: Array, weight: Array, bias: Array | None) -> Array:
-        return np.asarray(x @ weight.T if bias is None else x @ weight.T + bias)
+        y = _product(x, weight.T)
+        return y if bias is None else y + bias
 
     def backward(self, grad: Array, x: Array, weight: Array, bias: Array | None) -> tuple[Any, ...]:
         rows = _rows(grad)
-        return grad @ weight, rows.T @ _rows(x), None if bias is None else rows.sum(0)
+        return (
+            _product(grad, weight),
+            _product(rows.T, _rows(x)),
+            None if bias is None else rows.sum(0),
+        )
 
     def forward_error(
         self, p: Precision, y: Array, x: Array, weight: Array, bias: Array | None
-    ) -> Array:
+    ) -> Any:
+        if integers.are_exact(p, weight.shape[1], x, weight) and integers.is_small(bias):
+            return integers.offset_error(p, y, bias)
         return _matmul_error(p, _rows(x), weight.T, bias).reshape(y.shape)
 
     def backward_error(
         self, p: Precision, grad: Array, x: Array, weight: Array, bias: Array | None
-    ) -> tuple[Array, ...]:
+    ) -> tuple[Any, ...]:
         rows = _rows(grad)
+        pairs = (len(weight), grad, weight), (len(rows), grad, x)
+        if all(integers.are_exact(p, *pair) for pair in pairs):
+            return 0.0, 0.0, 0.0
         return (
             _matmul_error(p, rows, weight).reshape(x.shape),
             _matmul_error(p, rows.T, _rows(x)),
@@ -67,6 +77,11 @@ class Linear(Op):
 
 def _rows(array: Array) -> Array:
     return array.reshape(-1, array.shape[-1])
+
+
+def _product(left: Array, right: Array) -> Array:
+    rows, right = integers.narrowed(len(right), _rows(left), right)
+    return np.asarray(rows @ right, np.float64).reshape(*left.shape[:-1], right.shape[1])
 
 
 def _matmul_error(p: Precision, left: Array, right: Array, offset: Array | None = None) -> Array:

@@ -1,3 +1,4 @@
+import functools
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -9,6 +10,9 @@ from opspec.spec.dtypes import Array
 from opspec.spec.layout import channels_first, into_layout
 from opspec.spec.op import Arguments, Attrs, Op, Shape, TensorInfo
 from opspec.spec.rounding import UNSPECIFIED, Precision, magnitude
+from opspec.spec.sharing import once
+
+_SHORT_KERNEL = 8
 
 
 class MaxPool2d(Op):
@@ -47,10 +51,10 @@ class MaxPool2d(Op):
     def forward(self, x: Array, **attrs: Any) -> Array:
         axes, layout = windows.window_axes(x.shape, **attrs), attrs["layout"]
         taps = windows.gather(channels_first(x, layout), axes, -np.inf)
-        return into_layout(taps.max(axis=4).max(axis=4), layout)
+        return into_layout(_largest(_largest(taps)), layout)
 
     def backward(self, grad: Array, x: Array, **attrs: Any) -> tuple[Array]:
-        return (self._router(x, attrs)(grad),)
+        return (once(self._router, x, **attrs)(grad),)
 
     def forward_error(self, p: Precision, y: Array, x: Array, **attrs: Any) -> Any:
         lost = p.flushed(x)
@@ -61,7 +65,7 @@ class MaxPool2d(Op):
         return np.where((np.abs(y) < p.tiny) & (rival > 0), np.abs(y) + rival, 0.0)
 
     def backward_error(self, p: Precision, grad: Array, x: Array, **attrs: Any) -> tuple[Array]:
-        route, y = self._router(x, attrs), self.forward(x, **attrs)
+        route, y = once(self._router, x, **attrs), once(self.forward, x, **attrs)
         error = p.routing_error(route, grad)
         # Flushed subnormals tie with each other and with 0.
         if p.flushed(x).any():
@@ -75,12 +79,12 @@ class MaxPool2d(Op):
             error = np.where(unselected, UNSPECIFIED, error)
         return (error,)
 
-    def _router(self, x: Array, attrs: Attrs) -> Callable[[Array], Array]:
+    def _router(self, x: Array, **attrs: Any) -> Callable[[Array], Array]:
         """The linear map that sends each window's value to the window's first maximum."""
         axes, layout = windows.window_axes(x.shape, **attrs), attrs["layout"]
         first = channels_first(x, layout)
         taps = windows.gather(first, axes, np.nan)  # NaN equals no maximum
-        best = channels_first(self.forward(x, **attrs), layout)
+        best = channels_first(once(self.forward, x, **attrs), layout)
         wins = (taps == best[..., None, None]).reshape(*best.shape, axes[0].kernel * axes[1].kernel)
         tap = np.divmod(wins.argmax(axis=-1), axes[1].kernel)
         image, channel, *window = np.ix_(*map(np.arange, best.shape))
@@ -99,6 +103,13 @@ class MaxPool2d(Op):
             return into_layout(totals[:-1].reshape(first.shape), layout)
 
         return route
+
+
+def _largest(taps: Array) -> Array:
+    """The maximum over axis 4. NumPy is slow to reduce a short axis of many rows."""
+    if taps.shape[4] > _SHORT_KERNEL:
+        return np.asarray(taps.max(axis=4))
+    return np.array(functools.reduce(np.maximum, np.moveaxis(taps, 4, 0)))
 
 
 def _spread(values: Array, x: Array, attrs: Attrs) -> Array:

@@ -1,4 +1,3 @@
-import math
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -10,6 +9,7 @@ from opspec.spec.attributes import choice, is_int, is_real, is_sequence, plain
 from opspec.spec.dtypes import Array
 from opspec.spec.op import Arguments, Attrs, Op, Shape, TensorInfo
 from opspec.spec.rounding import Precision
+from opspec.spec.sharing import once
 
 Widths = tuple[tuple[int, int], ...]
 
@@ -84,7 +84,7 @@ class Pad(Op):
         return tuple(None if size is None else size + sum(pair) for size, pair in sizes)
 
     def forward(self, x: Array, *, widths: Widths, mode: str, value: float) -> Array:
-        return np.asarray(np.append(x, value)[_sources(x.shape, widths, mode)])
+        return np.asarray(np.append(x, value)[once(_sources, x, widths, mode)])
 
     def backward(self, grad: Array, x: Array, *, widths: Widths, mode: str, **_: Any) -> tuple[Any]:
         return (_router(x, widths, mode)(grad),)
@@ -107,7 +107,7 @@ def source_positions(positions: Any, size: int, mode: str) -> Any:
 
 def _router(x: Array, widths: Widths, mode: str) -> Callable[[Array], Array]:
     """The linear map that adds each output element to the input element that it copies."""
-    sources = _sources(x.shape, widths, mode).ravel()
+    sources = once(_sources, x, widths, mode).ravel()
 
     def route(grad: Array) -> Array:
         totals = np.bincount(sources, grad.ravel(), minlength=x.size + 1)
@@ -116,13 +116,13 @@ def _router(x: Array, widths: Widths, mode: str) -> Callable[[Array], Array]:
     return route
 
 
-def _sources(shape: Shape, widths: Widths, mode: str) -> Array:
+def _sources(x: Array, widths: Widths, mode: str) -> Array:
     """For each output element, its flat index in `x`, or `x.size` for the constant."""
-    padded = [size + sum(pair) for size, pair in zip(shape, widths, strict=True)]
+    padded = [size + sum(pair) for size, pair in zip(x.shape, widths, strict=True)]
     if 0 in padded:  # its other axes may be far too long to list
         return np.zeros(padded, np.intp)
-    index, count, stride = np.zeros((), np.intp), math.prod(shape), 1
-    for size, (before, after) in zip(reversed(shape), reversed(widths), strict=True):
+    index, count, stride = np.zeros((), np.intp), x.size, 1
+    for size, (before, after) in zip(reversed(x.shape), reversed(widths), strict=True):
         positions = np.arange(-before, size + after)
         if mode != "constant" and size > 0:
             positions = source_positions(positions, size, mode)

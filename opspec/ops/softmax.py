@@ -7,6 +7,7 @@ from opspec.spec.attributes import is_int
 from opspec.spec.dtypes import Array
 from opspec.spec.op import Arguments, Attrs, Op, TensorInfo
 from opspec.spec.rounding import UNSPECIFIED, Precision, finite, magnitude
+from opspec.spec.sharing import once
 from opspec.spec.steps import Stepped, choose, either
 
 
@@ -36,7 +37,7 @@ class Softmax(Op):
         return np.asarray(terms / terms.sum(axis, keepdims=True))
 
     def backward(self, grad: Array, x: Array, *, axis: int) -> tuple[Array]:
-        y = self.forward(x, axis=axis)
+        y = once(self.forward, x, axis=axis)
         return (y * (grad - (grad * y).sum(axis, keepdims=True)),)
 
     def forward_error(self, p: Precision, y: Array, x: Array, *, axis: int) -> Array:
@@ -45,8 +46,9 @@ class Softmax(Op):
         return np.where(has_infinite_maximum(x, axis), UNSPECIFIED, error)
 
     def backward_error(self, p: Precision, grad: Array, x: Array, *, axis: int) -> tuple[Array]:
-        y = self.forward(x, axis=axis)
-        stored = finite(self.forward_error(p, y, x, axis=axis)) + p.saved_u * finite(y) + p.tiny
+        y = once(self.forward, x, axis=axis)
+        stored = finite(once(self.forward_error, p, y, x, axis=axis))
+        stored = stored + p.saved_u * finite(y) + p.tiny
         y, size = finite(y), magnitude(grad)
         weighted = (size * y).sum(axis, keepdims=True)
         weighted_error = (size * stored + p.flushed(grad) * y).sum(axis, keepdims=True)

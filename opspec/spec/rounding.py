@@ -165,7 +165,10 @@ class Precision:
 
     def routing_error(self, route: Callable[[Array], Array], grad: Array) -> Array:
         """The error of a gradient that only adds up elements of `grad`, as `route` does."""
-        total, count = route(magnitude(grad)), route(np.ones_like(grad))
+        total = route(magnitude(grad))
+        if self.is_exact(total, grad).all():
+            return np.zeros_like(total)
+        count = route(np.ones_like(grad))
         error = np.maximum(count - 1, 0) * self.sum_u * total + route(self.flushed(grad))
         return self.unless_overflow(total, np.where(self.is_exact(total, grad), 0.0, error))
 

@@ -3,7 +3,7 @@ import pytest
 
 from opspec.ops import OPS
 from opspec.spec.dtypes import FLOATS
-from opspec_conformance.cases.plan import SHAPE_SAMPLE, Selection, plan
+from opspec_conformance.cases.plan import SPARSE_SAMPLES, Selection, plan
 from opspec_conformance.cases.strata import STRATA
 from opspec_conformance.cases.views import VIEWS, lay_out
 from opspec_conformance.formats.casefile import load_call, save_call
@@ -62,14 +62,19 @@ def test_a_saved_case_opens_whole(tmp_path, case):
 
 
 def test_a_sample_of_shapes_keeps_every_stratum_and_seeds_cover_the_main_dtype():
-    def ids(seed, sampled):
-        return {s.id for s in plan(Selection(["pad", "relu"], seed=seed), FLOATS, sampled=sampled)}
+    def ids(seed, sampled, core=False):
+        sketches = plan(Selection(["relu"], seed=seed), FLOATS, sampled=sampled)
+        due = (s for s in sketches if s.dtype == "float32" or s.stratum not in SPARSE_SAMPLES)
+        return {s.id for s in due if s.core or not core}
 
     def kinds(cases):
         return {case.rpartition("/")[0] for case in cases}
 
-    whole, samples = ids(0, False), [ids(seed, True) for seed in range(SHAPE_SAMPLE)]
+    whole, samples = (
+        ids(0, False),
+        [ids(seed, True) for seed in range(max(SPARSE_SAMPLES.values()))],
+    )
     assert all(sample < whole and kinds(sample) == kinds(whole) for sample in samples)
     covered = set().union(*samples)
     assert covered >= {case for case in whole if "/float32/" in case}
-    assert covered >= {s.id for s in plan(Selection(["pad", "relu"]), FLOATS) if s.core}
+    assert covered >= ids(0, False, core=True)

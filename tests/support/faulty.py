@@ -1,5 +1,6 @@
 """Backends with one realistic fault each. The suite must fail every one."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +19,7 @@ class Fault:
     cause: str | None  # words of the cause that the suite should name, where it knows one
     raises: bool = False  # whether the fault is to raise `Planted`, and not a wrong result
     stratum: str | None = None  # the one to try first
+    reached: Callable = lambda sketch: True  # whether a case can show it, which spares the rest
 
     def is_caught_by(self, outcome):
         """Any other exception is an accident of the faulty code, and shows nothing of the suite."""

@@ -42,7 +42,9 @@ def catches(fault, sampled=False):
         return sketch.stratum != fault.stratum, sketch.dtype != "float32", rank
 
     for sketch in sorted(sketches, key=place):
-        if fault.is_caught_by(Assessor(sketch.build()).attempt(backend, diagnose=False)):
+        if fault.reached(sketch) and fault.is_caught_by(
+            Assessor(sketch.build()).attempt(backend, diagnose=False)
+        ):
             yield sketch
 
 

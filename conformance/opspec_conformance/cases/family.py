@@ -1,16 +1,25 @@
 """How one op's cases are described."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
+from opspec.ops import OPS
 from opspec.spec.dtypes import Array
 from opspec.spec.op import Attrs
 from opspec_conformance.causes.cause import Conventions
 
 Settings = dict[str, Any]
 Shapes = dict[str, tuple[int, ...]]
+# The levels of one condition, by name. A function is given the settings of the conditions before.
+Levels = dict[str, Settings | Callable[[Settings], Settings]]
 
 LAYOUTS = ("NCHW", "NHWC")
+BY_LAYOUT: Levels = {layout.lower(): {"layout": layout} for layout in LAYOUTS}
+
+
+def each(name: str, *values: object) -> Levels:
+    """A condition with a level for each of these values of one setting."""
+    return {f"{name}={value}": {name: value} for value in values}
 
 
 class Family:
@@ -36,6 +45,18 @@ class Family:
     variants: ClassVar[dict[str, Settings]] = {"plain": {}}
     # Settings that a general stratum would reach only by luck.
     corners: ClassVar[dict[str, Settings]] = {}
+    # Further axes, which only some ranks have. They keep these sizes unless a case names them.
+    inner_sizes: ClassVar[dict[str, int]] = {}
+    # Layers of real networks, by name.
+    layers: ClassVar[dict[str, Settings]] = {}
+    # The options in each combination of which each axis is made long.
+    forms: ClassVar[tuple[str, ...]] = ("layout", "rank")
+    # What kernels branch on, the plainest level first. Every three levels meet in some case.
+    conditions: ClassVar[dict[str, Levels]] = {}
+    # The conditions whose whole product is run.
+    crossed: ClassVar[tuple[str, ...]] = ()
+    # Whether the op is a sum of products, which a library may hand to a narrower multiplier.
+    multiplies: bool = False
     kinks: tuple[float, ...] = (0.0,)
     # Whether small integers give exact results, which makes them the sharpest filling.
     exact: bool = False
@@ -44,7 +65,37 @@ class Family:
 
     @property
     def defaults(self) -> Settings:
-        return self.sizes | {name: values[0] for name, values in self.options.items()}
+        return self.all_sizes | {name: values[0] for name, values in self.options.items()}
+
+    @property
+    def all_sizes(self) -> dict[str, int]:
+        return self.sizes | self.inner_sizes
+
+    @property
+    def long_axes(self) -> tuple[str, ...]:
+        """The settings that are long in real models."""
+        return tuple(self.sizes)
+
+    @property
+    def layouts(self) -> dict[str, Settings]:
+        """The settings of each layout by name, or one nameless entry for an op that has none."""
+        names = self.options.get("layout", ())
+        return {name.lower(): {"layout": name} for name in names} or {"": {}}
+
+    @property
+    def sides(self) -> list[Settings]:
+        """The main ways in which the op walks through memory."""
+        return list(self.layouts.values())
+
+    @property
+    def sharpest_fills(self) -> dict[str, str]:
+        return {"*": "integers"} if self.exact else {}
+
+    @property
+    def telling_fills(self) -> dict[str, str]:
+        """Values on which any stretch that is dropped from a long axis shows."""
+        first = OPS[self.op].differentiable[0]
+        return self.sharpest_fills or {"*": "normal", first: "spiked", "grad": "spiked"}
 
     def arrange(self, s: Settings) -> tuple[Shapes, Attrs]:
         """The shape of each input that is present, and the public attributes."""

@@ -17,6 +17,9 @@ from opspec_conformance.cases.strata import STRATA, drawn
 
 SHAPE_SAMPLE = 8
 _FEW_SHAPES = ("memory", "values", "graph", "updates", "chains")
+# One shape in so many, for the strata in which nearly every case has a shape of its own.
+SPARSE_SAMPLES = {"crossed": 48, "axes": 48}
+_HEAVY_ELEMENTS = 100_000
 _DRAWN_PER_OPTION = 3
 _MAIN_DTYPES = ("float32", "float64", "float16", "bfloat16")
 
@@ -66,14 +69,29 @@ class Selection:
             and zlib.crc32(case.encode()) % count == index - 1
         )
 
+    @property
+    def stratum_names(self) -> list[str]:
+        """Those that are worth listing, which takes a while for some."""
+        exact = [[*case.split("/"), "", ""][2] for case in self.cases]
+        literal = all(re.fullmatch(r"(\w+/){3}.*", case) for case in self.cases)
+        named = self.strata or (exact if literal else ())
+        return [stratum for stratum in STRATA if not named or stratum in named]
+
     def wants(self, sketch: Sketch) -> bool:
         return self.allows(sketch.id)
 
 
 @functools.cache
-def _fixed(op: str) -> tuple[Sketch, ...]:
-    sketches = (sketch for stratum in STRATA.values() for sketch in stratum(FAMILIES[op]))
+def _fixed(op: str, stratum: str) -> tuple[Sketch, ...]:
+    sketches = STRATA[stratum](FAMILIES[op])
     return tuple({sketch.id: sketch for sketch in sketches if sketch.tensors()}.values())
+
+
+def _is_shared(sketch: Sketch) -> bool:
+    """Whether a case may run in a second dtype. In the sparse strata, few light ones do."""
+    if sketch.stratum not in SPARSE_SAMPLES:
+        return True
+    return zlib.crc32(sketch.label.encode()) % 4 == 0 and sketch.elements <= _HEAVY_ELEMENTS
 
 
 def _default_draws(op: str) -> int:
@@ -90,17 +108,23 @@ def plan(
     """
     dtypes = [name for name in _MAIN_DTYPES if name in declared]
     dtypes = [name for name in dtypes if name in selection.dtypes or not selection.dtypes]
+    # A sample is drawn before the filters apply, so that they only ever narrow it.
+    strata = list(STRATA) if sampled and not selection.cases else selection.stratum_names
     found = []
     for op, dtype in itertools.product(selection.op_names, dtypes):
         replayed = re.findall(rf"^{op}/{dtype}/random/(\d+)$", "\n".join(selection.cases), re.M)
         numbers = sorted({*range(_default_draws(op)), *map(int, replayed)})
-        for sketch in (*_fixed(op), *(drawn(FAMILIES[op], n, selection.seed) for n in numbers)):
+        fixed = (sketch for stratum in strata for sketch in _fixed(op, stratum))
+        for sketch in (*fixed, *(drawn(FAMILIES[op], n, selection.seed) for n in numbers)):
             # A graph case costs a compilation, so only the core ones run in further dtypes.
             turn = _MAIN_DTYPES[1 + zlib.crc32(sketch.label.encode()) % 3]
-            due = sketch.core or dtype == dtypes[0] or (dtype == turn and not sketch.graph)
-            sketch = replace(sketch, dtype=dtype, seed=selection.seed)
-            if (due or sketch.id in selection.ids) and (graphs or not sketch.graph):
-                found.append(sketch)
+            shared = dtype == turn and not sketch.graph and _is_shared(sketch)
+            due = sketch.core or dtype == dtypes[0] or shared
+            named = f"{op}/{dtype}/{sketch.stratum}/{sketch.label}" in selection.ids
+            if (due or named) and (graphs or not sketch.graph):
+                # A layer is repeated, in search of races, in the main dtype alone.
+                runs = 1 if sketch.stratum == "models" and dtype != dtypes[0] else sketch.runs
+                found.append(replace(sketch, dtype=dtype, seed=selection.seed, runs=runs))
     if sampled and found and not selection.cases:
         found = list(_sample_of_shapes(found, dtypes[0], selection.seed))
     return [sketch for sketch in found if selection.wants(sketch)]
@@ -109,14 +133,18 @@ def plan(
 def _sample_of_shapes(sketches: Sequence[Sketch], main: str, seed: int) -> Iterator[Sketch]:
     """Some of each stratum's shapes, and every case that needs no other shape.
 
-    In the main dtype, successive seeds cover the whole. The others draw on core cases alone.
+    In the main dtype, successive seeds cover the whole. The others draw on core cases alone,
+    and leave out the sparse strata.
     """
     shapes: set[object] = set()
     for key, group in itertools.groupby(sketches, lambda s: (s.op, s.dtype, s.stratum)):
         # By hash, as a fixed step could fall in line with the order in which variants take turns.
         cases = sorted(group, key=lambda sketch: zlib.crc32(sketch.id.encode()))
+        if key[2] in SPARSE_SAMPLES and key[1] != main:
+            continue
         cases = [case for case in cases if case.core or key[1] == main] or cases
-        step = min(SHAPE_SAMPLE, len(cases)) if key[2] not in _FEW_SHAPES else 1
+        share = 1 if key[2] in _FEW_SHAPES else SPARSE_SAMPLES.get(key[2], SHAPE_SAMPLE)
+        step = min(share, len(cases))
         shapes.update(case.shape_key for case in cases[seed % step :: step])
     return (sketch for sketch in sketches if sketch.shape_key in shapes)
 

@@ -78,7 +78,8 @@ class Sketch:
         wanted = self.wanted if self.settings else None
         return self.op, self.dtype, repr(self.all_settings), self.graph and self.label, wanted
 
-    def _described(self) -> tuple[dict[str, TensorInfo], Attrs, Op]:
+    @property
+    def described(self) -> tuple[dict[str, TensorInfo], Attrs, Op]:
         """Each input and the incoming gradient, the attributes in their one form, and the op."""
         settings = self.all_settings
         shapes, given = self.family.arrange(settings)
@@ -101,12 +102,17 @@ class Sketch:
     def tensors(self) -> dict[str, TensorInfo] | None:
         """What the backend would be given, or None if the spec refuses these settings."""
         try:
-            return self._described()[0]
+            return self.described[0]
         except SpecError:
             return None
 
+    @property
+    def elements(self) -> int:
+        """In all of its tensors, which is what a large case costs."""
+        return sum(math.prod(info.shape) for info in (self.tensors() or {}).values())
+
     def build(self, graph_modes: Sequence[str] = ()) -> Call:
-        infos, attrs, op = self._described()
+        infos, attrs, op = self.described
         arrays = {name: self._draw(name, info) for name, info in infos.items()}
         self._adjust(op, arrays)
         for name, view in self.views.items():

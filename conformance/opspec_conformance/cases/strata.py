@@ -5,11 +5,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from opspec.ops import OPS
 from opspec.spec.dtypes import FLOATS
+from opspec_conformance.cases.axes import axes
+from opspec_conformance.cases.crossed import crossed
 from opspec_conformance.cases.family import Family, Settings
 from opspec_conformance.cases.fills import FILLS
 from opspec_conformance.cases.halves import rounding
+from opspec_conformance.cases.labels import label_of
+from opspec_conformance.cases.models import models
 from opspec_conformance.cases.sequences import chains, subsets, updates
 from opspec_conformance.cases.sketch import Sketch, generator
 from opspec_conformance.cases.views import VIEWS
@@ -18,16 +21,6 @@ from opspec_conformance.cases.views import VIEWS
 _WIDTHS = (3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 128, 129)
 _PARAMETER_FILLS = ("zeros", "sparse", "negative", "tiny", "large")
 _INTEGERS = {"*": "integers"}
-
-
-def _text(settings: Settings) -> str:
-    """Settings as part of a case id, in characters that are safe in shells and glob patterns."""
-    safe = str.maketrans({"(": "", ")": "", " ": "", ",": "x"})
-    return ",".join(f"{key}={str(value).translate(safe)}" for key, value in settings.items())
-
-
-def _sharpest(family: Family) -> dict[str, str]:
-    return _INTEGERS if family.exact else {}
 
 
 def _floating(sketch: Sketch) -> list[str]:
@@ -39,7 +32,7 @@ def attrs(family: Family) -> Iterator[Sketch]:
     base = Sketch(family.op, "attrs", "default", core=True)
     chosen: dict[str, Settings] = {"default": {}} | family.corners
     for name, values in family.options.items():
-        chosen |= {_text({name: value}): {name: value} for value in values[1:]}
+        chosen |= {label_of({name: value}): {name: value} for value in values[1:]}
     for label, settings in chosen.items():
         yield replace(base, label=label, settings=settings, core=not settings)
         if family.exact:
@@ -48,9 +41,9 @@ def attrs(family: Family) -> Iterator[Sketch]:
             )
     for first, second in itertools.combinations(family.options, 2):
         settings = {name: family.options[name][1] for name in (first, second)}
-        yield Sketch(family.op, "attrs", _text(settings), settings, _sharpest(family))
+        yield Sketch(family.op, "attrs", label_of(settings), settings, family.sharpest_fills)
     for number, settings in enumerate(_covering(family)):
-        fills = _sharpest(family) if number % 2 else {}
+        fills = family.sharpest_fills if number % 2 else {}
         yield Sketch(family.op, "attrs", f"mix{number}", settings, fills)
 
 
@@ -81,7 +74,7 @@ def _covering(family: Family) -> Iterator[Settings]:
 def memory(family: Family) -> Iterator[Sketch]:
     """Each input and the incoming gradient as each kind of view, alone and all together."""
     for number, (variant, settings) in enumerate(family.variants.items()):
-        base = Sketch(family.op, "memory", "", settings, _sharpest(family))
+        base = Sketch(family.op, "memory", "", settings, family.sharpest_fills)
         tensors = base.tensors() or {}
         for view in VIEWS:
             label = f"{variant}-{view}"
@@ -95,7 +88,7 @@ def memory(family: Family) -> Iterator[Sketch]:
 
 def sizes(family: Family) -> Iterator[Sketch]:
     """Axes of 0 and 1, and either side of each vector width."""
-    base = Sketch(family.op, "sizes", "", fills=_sharpest(family))
+    base = Sketch(family.op, "sizes", "", fills=family.sharpest_fills)
     names = list(family.sizes)
     for number, (variant, settings) in enumerate(family.variants.items()):
         shapes = {"ragged": family.ragged, "aligned": family.aligned, "small": _small(family)}
@@ -115,7 +108,7 @@ def sizes(family: Family) -> Iterator[Sketch]:
         for widths in zip(_WIDTHS, reversed(_WIDTHS), strict=True):
             variant, settings = next(variants)
             shape = {name: width for name, width in zip(pair, widths, strict=True) if name}
-            label = f"{variant}-{_text(shape)}"
+            label = f"{variant}-{label_of(shape)}"
             yield replace(base, label=label, settings=_small(family) | settings | shape)
 
 
@@ -127,11 +120,7 @@ def large(family: Family) -> Iterator[Sketch]:
     """Each axis past 2^8, 2^10 and 2^16 while the others stay tiny, and one bulky call."""
     variants = list(family.variants.items())
     rotation = itertools.cycle(variants)
-    spiked = _sharpest(family) or {
-        "*": "normal",
-        OPS[family.op].differentiable[0]: "spiked",
-        "grad": "spiked",
-    }
+    spiked = family.telling_fills
     for name in family.sizes:
         picks: list[Any] = [(size, next(rotation), spiked, False) for size in (257, 781, 1025)]
         picks += [(65539, variant, spiked, i == 0) for i, variant in enumerate(variants[:3])]
@@ -142,7 +131,7 @@ def large(family: Family) -> Iterator[Sketch]:
                 continue
             shape = _small(family) | settings | {name: size}
             yield Sketch(family.op, "large", f"{variant}-{name}={size}", shape, fills, core=core)
-    yield Sketch(family.op, "large", "bulk", dict(family.bulk), _sharpest(family))
+    yield Sketch(family.op, "large", "bulk", dict(family.bulk), family.sharpest_fills)
 
 
 def values(family: Family) -> Iterator[Sketch]:
@@ -223,3 +212,4 @@ STRATA: dict[str, Callable[[Family], Iterator[Sketch]]] = {
     stratum.__name__: stratum
     for stratum in (attrs, memory, sizes, large, values, state, graph, rounding)
 } | {stratum.__name__: stratum for stratum in (subsets, updates, chains)}
+STRATA |= {stratum.__name__: stratum for stratum in (crossed, axes, models)}

@@ -72,6 +72,9 @@ class Session:
         # Each worker has a core to itself, and idle threads would spin on the others.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+        # glibc would hand each large temporary back to the system, and fault it in again.
+        os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", str(32 << 20))
+        os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(256 << 20))
         with contextlib.ExitStack() as stack:
             kind = DebugWorker if self.debug else CaseWorker
             workers = [stack.enter_context(kind(target, self.limits)) for target in targets]

@@ -4,11 +4,46 @@ from typing import ClassVar
 
 from opspec.spec.layout import image_shape
 from opspec.spec.op import Attrs
-from opspec_conformance.cases.family import LAYOUTS, Family, Settings, Shapes
+from opspec_conformance.cases.family import (
+    BY_LAYOUT,
+    LAYOUTS,
+    Family,
+    Levels,
+    Settings,
+    Shapes,
+    each,
+)
 
 PADDINGS = (0, (1, 0), 1, "same", ((0, 1), (1, 0)), "full", "valid", ((2, 0), (0, 1)), (2, 1))
 STRIDES = ((2, 1), (2, 3), (1, 2), 2)
 DILATIONS = (1, (1, 2), (3, 2), 2)
+
+
+def kernels(*shapes: tuple[int, int]) -> Levels:
+    return {f"{kh}x{kw}": {"kh": kh, "kw": kw} for kh, kw in shapes}
+
+
+def _centred(s: Settings) -> Settings:
+    """The padding that keeps an image's size, or 1 where that takes none."""
+    amounts = s["kh"] // 2, s["kw"] // 2
+    return {"padding": amounts if any(amounts) else 1}
+
+
+PADDING_CLASSES: Levels = {
+    "unpadded": {},
+    "padded": _centred,
+    "uneven": lambda s: {"padding": ((0, 1), (0, int(s["kw"] > 1)))},
+}
+IMAGE_CLASSES: Levels = {
+    "odd": {"h": 9, "w": 7},
+    "square": {"h": 8, "w": 8},
+    "wide": {"h": 7, "w": 34},
+}
+
+
+def window(n: int, c: int, side: int, kernel: int, **others: object) -> Settings:
+    """The settings of a layer with a square image and a square kernel."""
+    return {"n": n, "c": c, "h": side, "w": side, "kh": kernel, "kw": kernel, **others}
 
 
 def fitting_image(s: Settings, channels: int) -> tuple[int, ...]:
@@ -57,6 +92,30 @@ class Pool(Family):
         "same-clamped": {"h": 8, "w": 6, "kh": 1, "kw": 2, "stride": (4, 3), "padding": "same"},
         "halving": {"h": 8, "w": 6, "kh": 2, "kw": 2},
     }
+
+    layers: ClassVar = {
+        "resnet-stem": window(1, 64, 112, 3, stride=2, padding=1) | {"h": 56},
+        "unet-down": window(1, 128, 64, 2),
+        "unet-image": window(1, 4, 256, 2),
+        "resnet-head": window(2, 2048, 7, 7),
+        "inception-branch": window(2, 256, 14, 3, stride=1, padding=1),
+        "googlenet-ceil": window(1, 192, 28, 3, stride=2) | {"ceil_mode": True},
+    }
+    conditions: ClassVar = {
+        "kernel": kernels((2, 2), (3, 3), (1, 1), (5, 5), (1, 3), (2, 1)),
+        "stride": {"tiled": {}, **each("stride", 1, 2)},
+        "layout": BY_LAYOUT,
+        "padding": PADDING_CLASSES,
+        "channels": each("c", 3, 32, 19),
+        "image": IMAGE_CLASSES,
+        "batch": each("n", 2, 1),
+        "rounding": {"floor": {}, "ceil": {"ceil_mode": True}},
+    }
+    crossed: ClassVar = ("kernel", "stride", "layout", "padding", "channels")
+
+    @property
+    def long_axes(self) -> tuple[str, ...]:
+        return ("n", "c", "h", "w")
 
     def arrange(self, s: Settings) -> tuple[Shapes, Attrs]:
         attrs = {name: s[name] for name in self.options}

@@ -7,6 +7,9 @@ class AvgPool2d(_windows.Pool):
     op = "avg_pool2d"
     longest: ClassVar = {"kh": 4099, "kw": 4099}
     options: ClassVar = _windows.Pool.options | {"count_include_pad": (True, False)}
+    conditions: ClassVar = _windows.Pool.conditions | {
+        "divisor": {"inclusive": {}, "exclusive": {"count_include_pad": False}}
+    }
     variants: ClassVar = _windows.Pool.variants | {
         "exclusive": {"stride": 2, "padding": "same", "count_include_pad": False}
     }

@@ -1,23 +1,34 @@
+from collections.abc import Callable
 from typing import ClassVar
 
 from opspec.spec.op import Attrs
 from opspec_conformance.cases.families import _windows
-from opspec_conformance.cases.family import LAYOUTS, Family, Settings, Shapes
+from opspec_conformance.cases.family import BY_LAYOUT, LAYOUTS, Family, Settings, Shapes, each
 
 _3X3 = {"kh": 3, "kw": 3}
 _1X1 = {"kh": 1, "kw": 1}
 
 
+def _layer(n: int, c: int, out: int, side: int, kernel: int, **others: object) -> Settings:
+    usual = {"out": out, "padding": kernel // 2, "bias": False}
+    return _windows.window(n, c, side, kernel) | usual | others
+
+
+def _outputs(count: int) -> Callable[[Settings], Settings]:
+    """A depthwise filter keeps its one output, or has two for an odd count."""
+    return lambda s: {"out": 1 + count % 2 if s["c"] == 1 < s["groups"] else count}
+
+
 class Conv2d(Family):
     op = "conv2d"
-    exact = True
+    exact = multiplies = True
     # "c" and "out" count the channels of one group.
     sizes: ClassVar = {"n": 2, "c": 3, "out": 4, "h": 8, "w": 7, "kh": 3, "kw": 2}
     small: ClassVar = {"kw": 2, "w": 2}
     ragged: ClassVar = {"c": 19, "out": 37, "h": 5, "w": 37}
     aligned: ClassVar = {"c": 32, "out": 64, "h": 8, "w": 16}
     bulk: ClassVar = {"n": 2, "c": 67, "out": 70, "h": 45, "w": 51, **_3X3}
-    longest: ClassVar = {"kh": 1025, "kw": 1025}
+    longest: ClassVar = {"kh": 1025, "kw": 1025, "groups": 1400}
     options: ClassVar = {
         "stride": (1, *_windows.STRIDES),
         "padding": _windows.PADDINGS,
@@ -34,6 +45,41 @@ class Conv2d(Family):
         "depthwise": _3X3 | {"c": 1, "out": 1, "groups": 5, "padding": "same"},
         "grouped": {"groups": 2, "stride": (2, 1), "dilation": (1, 2), "padding": ((0, 1), (2, 0))},
     }
+    layers: ClassVar = {
+        "resnet-stem": _layer(1, 3, 64, 224, 7, stride=2) | {"h": 112},
+        "resnet-3x3": _layer(1, 64, 64, 56, 3),
+        "resnet-strided": _layer(2, 128, 128, 28, 3, stride=2),
+        "resnet-shortcut": _layer(1, 256, 512, 28, 1, stride=2),
+        "resnet-deep": _layer(2, 512, 128, 7, 3),
+        "resnet-256": _layer(1, 256, 256, 14, 3),
+        "resnet-reduce": _layer(2, 2048, 512, 7, 1),
+        "resnext-grouped": _layer(2, 8, 8, 14, 3, groups=32),
+        "mobilenet-expand": _layer(8, 96, 576, 7, 1),
+        "mobilenet-depthwise": _layer(1, 1, 1, 56, 3, groups=96, stride=2),
+        "mobilenet-5x5": _layer(2, 1, 1, 7, 5, groups=960),
+        "mobilenet-squeeze": _layer(32, 256, 1024, 1, 1, bias=True),
+        "unet-3x3": _layer(1, 128, 128, 64, 3, bias=True),
+        "unet-head": _layer(1, 16, 2, 128, 1, bias=True),
+        "vit-patches": _layer(1, 3, 192, 224, 16, stride=16, padding=0, bias=True),
+    }
+    conditions: ClassVar = {
+        "kernel": _windows.kernels((3, 3), (1, 1), (5, 5), (7, 7), (2, 2), (1, 3), (3, 1)),
+        "stride": each("stride", 1, 2) | {"stride=1x3": {"stride": (1, 3)}},
+        "layout": BY_LAYOUT,
+        "padding": _windows.PADDING_CLASSES,
+        "channels": each("c", 3, 16, 19)
+        | {
+            "gray": {"c": 1},
+            "depthwise": {"c": 1, "groups": 24},
+            "grouped": {"c": 4, "groups": 2},
+        },
+        "outputs": {f"out={count}": _outputs(count) for count in (4, 16, 19)},
+        "image": _windows.IMAGE_CLASSES,
+        "batch": each("n", 2, 1),
+        "dilation": each("dilation", 1, 2),
+        "bias": each("bias", True, False),
+    }
+    crossed: ClassVar = ("kernel", "stride", "layout", "padding", "channels")
     corners: ClassVar = {
         "pointwise-strided": _1X1 | {"stride": (2, 3)},
         "pointwise-padded": _1X1 | {"padding": ((0, 2), (1, 0))},
@@ -56,6 +102,10 @@ class Conv2d(Family):
         "square": _3X3 | {"n": 4, "c": 4, "out": 4, "h": 4, "w": 4},
         "wide-kernel": {"n": 1, "c": 1, "out": 1, "h": 2, "w": 2, "kh": 182, "kw": 183},
     }
+
+    @property
+    def long_axes(self) -> tuple[str, ...]:
+        return ("n", "c", "out", "h", "w", "groups")
 
     def arrange(self, s: Settings) -> tuple[Shapes, Attrs]:
         out = s["out"] * s["groups"]

@@ -4,7 +4,7 @@ import math
 from typing import ClassVar
 
 from opspec.spec.op import Attrs
-from opspec_conformance.cases.family import Family, Settings, Shapes
+from opspec_conformance.cases.family import Family, Settings, Shapes, each
 
 
 class Elementwise(Family):
@@ -15,11 +15,25 @@ class Elementwise(Family):
     plentiful: ClassVar = {"n": 8, "w": 512}
     options: ClassVar = {"rank": (2, 4, 0, 1, 3, 5)}
     variants: ClassVar = {"plain": {}, "rank4": {"rank": 4}}
+    inner_sizes: ClassVar = {"c": 2, "h": 3}
+    layers: ClassVar = {
+        "unet-64": {"rank": 4, "n": 1, "c": 128, "h": 64, "w": 64},
+        "resnet-7-nhwc": {"rank": 4, "n": 2, "c": 7, "h": 7, "w": 2048},
+        "mobilenet-14": {"rank": 4, "n": 2, "c": 240, "h": 14, "w": 14},
+        "vit-tokens": {"rank": 3, "n": 1, "c": 197, "w": 768},
+        "lm-rows": {"n": 1024, "w": 128},
+    }
+    conditions: ClassVar = {
+        "rank": each("rank", 2, 4, 3, 5, 1),
+        "row": each("w", 19, 1, 64),
+        "batch": each("n", 2, 1, 32),
+        "channels": each("c", 2, 1, 16),
+    }
 
     def shape(self, s: Settings) -> tuple[int, ...]:
         if s["rank"] < 2:
             return (s["n"] * s["w"],)[: s["rank"]]
-        return (s["n"], *(2, 3, 2)[: s["rank"] - 2], s["w"])
+        return (s["n"], *(s["c"], s["h"], 2)[: s["rank"] - 2], s["w"])
 
     def arrange(self, s: Settings) -> tuple[Shapes, Attrs]:
         return {"x": self.shape(s)}, {name: s[name] for name in self.options if name != "rank"}

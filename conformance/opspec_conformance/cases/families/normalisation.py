@@ -8,7 +8,7 @@ import numpy as np
 from opspec.spec.dtypes import Array, summing_dtype
 from opspec.spec.layout import image_shape
 from opspec.spec.op import Attrs
-from opspec_conformance.cases.family import LAYOUTS, Family, Settings, Shapes
+from opspec_conformance.cases.family import BY_LAYOUT, LAYOUTS, Family, Settings, Shapes, each
 
 _PER_CHANNEL = {
     "all": ("weight", "bias", "running_mean", "running_var"),
@@ -19,6 +19,10 @@ _PER_CHANNEL = {
     "none": (),
 }
 _EVAL = {"training": False}
+
+
+def _layer(n: int, c: int, side: int, **others: object) -> Settings:
+    return {"n": n, "c": c, "h": side, "w": side, **others}
 
 
 class Normalisation(Family):
@@ -44,6 +48,27 @@ class Normalisation(Family):
         "eval-nhwc": _EVAL | {"layout": "NHWC", "float32_parameters": True},
         "rank2": {"rank": 2, "n": 6},
     }
+    layers: ClassVar = {
+        "resnet-56": _layer(1, 64, 56, float32_parameters=True),
+        "resnet-7": _layer(2, 2048, 7),
+        "resnet-eval": _layer(2, 512, 14, **_EVAL),
+        "mobilenet-batch": _layer(32, 96, 7, float32_parameters=True),
+        "unet-64": _layer(1, 128, 64),
+        "unet-eval": _layer(1, 16, 96, float32_parameters=True, **_EVAL),
+        "mlp-rows": _layer(1024, 64, 1, rank=2),
+    }
+    forms: ClassVar = ("layout", "rank", "training")
+    conditions: ClassVar = {
+        "mode": {"training": {}, "eval": _EVAL},
+        "layout": BY_LAYOUT,
+        "rank": each("rank", 4, 2, 3, 5),
+        "channels": each("c", 3, 1, 32, 37),
+        "plane": {"odd": {}, "pixel": {"h": 1, "w": 1}, "aligned": {"h": 4, "w": 16}},
+        "batch": each("n", 2, 1, 16),
+        "inputs": each("inputs", "all", "statistics", "affine", "weight"),
+        "parameters": {"like-x": {}, "float32": {"float32_parameters": True}},
+    }
+    crossed: ClassVar = ("mode", "layout", "rank", "channels")
     corners: ClassVar = {
         "cube": {"n": 4, "c": 4, "h": 4, "w": 4},
         "cube-nhwc": {"n": 4, "c": 4, "h": 4, "w": 4, "layout": "NHWC"},
@@ -96,6 +121,13 @@ class InplaceAbn(Normalisation):
     options: ClassVar = Normalisation.options | {
         "activation": ("leaky_relu", "elu", "identity"),
         "activation_param": (0.01, 0.3, 1.0, 2.5),
+    }
+    layers: ClassVar = Normalisation.layers | {
+        "resnet-7": Normalisation.layers["resnet-7"] | {"activation": "identity"},
+        "mobilenet-batch": Normalisation.layers["mobilenet-batch"] | _ELU,
+    }
+    conditions: ClassVar = Normalisation.conditions | {
+        "activation": {"leaky": {}, "elu": _ELU, "identity": {"activation": "identity"}}
     }
     variants: ClassVar = Normalisation.variants | {
         "identity": {"activation": "identity"},

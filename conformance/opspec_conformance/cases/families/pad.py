@@ -1,7 +1,7 @@
 from typing import ClassVar
 
 from opspec.spec.op import Attrs
-from opspec_conformance.cases.family import Family, Settings, Shapes
+from opspec_conformance.cases.family import Family, Settings, Shapes, each
 
 _CORNERS: dict[str, Settings] = {
     "limit": {"widths": "limit"},
@@ -11,6 +11,10 @@ _CORNERS: dict[str, Settings] = {
     "square": {"h": 4, "w": 4, "widths": "width"},
 }
 _MODES = ("constant", "reflect", "edge", "wrap")
+
+
+def _image(n: int, c: int, h: int, w: int, widths: str, mode: str) -> Settings:
+    return {"n": n, "c": c, "h": h, "w": w, "widths": widths, "mode": mode}
 
 
 class Pad(Family):
@@ -38,11 +42,41 @@ class Pad(Family):
         "wrap": {"mode": "wrap"},
         "crop": {"widths": "shift"},
     }
+    layers: ClassVar = {
+        "resnet-reflect": _image(1, 128, 64, 64, "even", "reflect"),
+        "resnet-reflect-nhwc": _image(1, 64, 64, 128, "nhwc", "reflect"),
+        "mobilenet-same": _image(1, 32, 112, 112, "uneven", "constant"),
+        "mobilenet-same-nhwc": _image(2, 14, 14, 576, "nhwc", "constant"),
+        "unet-edge": _image(1, 3, 256, 256, "even", "edge"),
+        "unet-edge-nhwc": _image(1, 32, 32, 256, "nhwc", "edge"),
+        "unet-wrap": _image(2, 512, 16, 16, "even", "wrap"),
+        "unet-wrap-nhwc": _image(1, 64, 64, 64, "nhwc", "wrap"),
+        "unet-crop": _image(1, 64, 64, 64, "shift", "constant"),
+        "lm-causal": _image(1, 2, 256, 512, "width", "constant") | {"rank": 3},
+    }
+    forms: ClassVar = ("rank", "mode")
+    conditions: ClassVar = {
+        "mode": each("mode", *_MODES),
+        "widths": each("widths", "uneven", "even", "height", "width", "nhwc", "every", "limit"),
+        "rank": each("rank", 4, 3, 5, 2),
+        "row": each("w", 7, 32, 67),
+        "channels": each("c", 3, 1, 16),
+        "batch": each("n", 2, 1),
+    }
+    crossed: ClassVar = ("mode", "widths", "rank")
     corners: ClassVar = {
         f"{mode}-{label}": {"mode": mode, **settings}
         for mode in _MODES[1:]
         for label, settings in _CORNERS.items()
     }
+
+    @property
+    def long_axes(self) -> tuple[str, ...]:
+        return ("n", "c", "h", "w")
+
+    @property
+    def sides(self) -> list[Settings]:
+        return [{"widths": "width"}, {"widths": "nhwc"}]
 
     def arrange(self, s: Settings) -> tuple[Shapes, Attrs]:
         h, w, extra, none = s["h"], s["w"], s["extra"], (0, 0)
