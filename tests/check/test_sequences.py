@@ -69,7 +69,7 @@ def test_an_update_that_cannot_be_made_is_not_counted_as_checked():
 
 def test_a_chain_with_a_missing_op_is_unsupported():
     backend = type("NoPad", (sequential.Fusing,), {"pad": None})()
-    outcome = Assessor(case("conv2d/float32/chains/pad+conv2d-mode1")).attempt(backend)
+    outcome = Assessor(case("conv2d/float32/chains/pad+conv2d-mode2")).attempt(backend)
     assert (outcome.status, outcome.message) == ("unsupported", "no pad method")
 
 
@@ -165,7 +165,7 @@ def test_a_failure_survives_its_case_file_and_its_script(name, tmp_path, monkeyp
     "change", [{"wanted": ["z"]}, {"previous": ["x"]}, {"runs": 0}, {"stages": [{"op": "relu"}]}]
 )
 def test_a_damaged_case_file_names_its_key(change, tmp_path):
-    save_call(case("add/float32/chains/add+relu-mode1"), tmp_path / "case")
+    save_call(case("add/float32/chains/add+relu-mode2"), tmp_path / "case")
     tensors, metadata = read_tensors(tmp_path / "case")
     edited = json.dumps(json.loads(metadata["opspec"]) | change)
     write_tensors(tmp_path / "edited", tensors, {"opspec": edited})

@@ -28,7 +28,7 @@ def subsets(family: Family) -> Iterator[Sketch]:
             label = f"{variant}-{'+'.join(wanted)}"
             yield replace(base, label=label, wanted=wanted, core=number == 0 and len(wanted) == 1)
             if number == 0 and wanted == (names[-1],):
-                yield replace(base, label=f"{label}-mode1", wanted=wanted, graph=1)
+                yield replace(base, label=f"{label}-mode2", wanted=wanted, graph=2)
 
 
 def updates(family: Family) -> Iterator[Sketch]:
@@ -135,8 +135,9 @@ _CHAINS: dict[str, tuple[_Chain, ...]] = {
 
 def chains(family: Family) -> Iterator[Sketch]:
     """Ops that compilers fuse, as one graph, and one compiled function on a second shape."""
+    # Most take the second graph mode, which on torch compiles four times as fast as the first.
     for number, chain in enumerate(_CHAINS.get(family.op, ())):
-        links, mode = tuple(chain.links.split()), number % 2 + 1
+        links, mode = tuple(chain.links.split()), 1 if number % 4 == 1 else 2
         text = "+".join(family.op if link == OWN else link for link in links)
         yield Sketch(
             family.op,
@@ -151,13 +152,14 @@ def chains(family: Family) -> Iterator[Sketch]:
         )
     # An axis that a parameter shares is fixed in a model, so only the others change.
     settings = next(iter(family.variants.values()))
-    base = Sketch(family.op, "chains", "", settings, _sharpest(family), graph=1, forward_only=True)
+    base = Sketch(family.op, "chains", "", settings, _sharpest(family), forward_only=True)
     batch = list(family.sizes)[:1]
     image = [name for name in ("h", "w") if name in family.sizes and name not in batch]
     for label, axes in {"second-batch": batch, "second-size": image}.items():
         grown = settings | {name: base.all_settings[name] + 3 for name in axes}
         first, second = (grown, settings) if axes is batch else (settings, grown)
-        earlier = replace(base, label="earlier", settings=first)
+        mode = 1 if axes is batch and OPS[family.op].parameters else 2
+        earlier = replace(base, label="earlier", settings=first, graph=mode)
         fixed = [family.arrange(family.defaults | one)[1] for one in (first, second)]
         if axes and earlier.tensors() and fixed[0] == fixed[1]:
-            yield replace(base, label=label, settings=second, before=earlier)
+            yield replace(earlier, label=label, settings=second, before=earlier)
