@@ -21,19 +21,22 @@ class Case:
     _backend: Any
     _sketch: Any
     _excuses: Any
+    _accept: Sequence[str] = ()
 
     def check(self) -> None:
-        """Pass, fail with the cause, skip if unsupported, or xfail if it is a known failure."""
+        """Pass, fail with the cause, skip if unsupported, or xfail if it is known or accepted."""
         from opspec_conformance.engine.assess import Assessor
         from opspec_conformance.engine.outcome import Status
         from opspec_conformance.reporting.text import plain
 
         call = self._sketch.build(self._backend.graph_modes)
-        outcome = Assessor(call).attempt(self._backend)
+        outcome = Assessor(call, accept=self._accept).attempt(self._backend)
         if outcome.status is Status.UNSUPPORTED:
             pytest.skip(f"unsupported: {outcome.message}")
         if outcome.status is Status.VACUOUS:
             pytest.skip("the bound of this case proves nothing")
+        if outcome.status is Status.ACCEPTED:
+            pytest.xfail(f"accepted: {outcome.message}")
         if (excused := self._excuses.apply(self.id, outcome, self._again)).status is Status.KNOWN:
             pytest.xfail(excused.message)
         if outcome.is_bad:
@@ -45,7 +48,8 @@ class Case:
 
         seed = self._sketch.seed if seed is None else seed
         (sketch,) = plan(Selection(cases=[self.id], seed=seed), [self._sketch.dtype])
-        return Assessor(sketch.build(self._backend.graph_modes)).attempt(self._backend)
+        call = sketch.build(self._backend.graph_modes)
+        return Assessor(call, accept=self._accept).attempt(self._backend)
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -55,7 +59,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
-        "opspec(backend, ops=(), dtypes=(), strata=(), known=None): "
+        "opspec(backend, ops=(), dtypes=(), strata=(), known=None, accept=()): "
         "give the opspec_case argument each conformance case of the backend",
     )
 
@@ -86,9 +90,11 @@ def _cases(
     dtypes: Sequence[str] = (),
     strata: Sequence[str] = (),
     known: str | Path | None = None,
+    accept: Sequence[str] = (),
 ) -> list[Case]:
     import opspec
     from opspec_conformance.cases.plan import Selection, plan
+    from opspec_conformance.causes.catalogue import acceptable
     from opspec_conformance.check.excuse import Excuses
     from opspec_conformance.check.known import read_known
     from opspec_conformance.workers.target import Profile
@@ -100,7 +106,7 @@ def _cases(
     loaded = opspec.load(backend).backend
     profile, entries = Profile.of(loaded), read_known(known)
     selection = Selection(ops or profile.ops, dtypes, strata, seed=seed)
-    excuses = Excuses(entries, profile.name, seed)
+    excuses, accept = Excuses(entries, profile.name, seed), acceptable(accept)
     sketches = plan(selection, profile.dtypes, bool(profile.graph_modes))
     sketches = [sketch for sketch in sketches if sketch.wanted is None or profile.has_vjp]
-    return [Case(sketch.id, loaded, sketch, excuses) for sketch in sketches]
+    return [Case(sketch.id, loaded, sketch, excuses, accept) for sketch in sketches]

@@ -16,10 +16,14 @@ from support.plain import Plain, storing
 class Fault:
     op: str
     backend: type
-    cause: str | None  # words of the cause that the suite should name, where it knows one
+    cause: str | None  # the id, or words, of the cause that the suite must name, where it knows one
     raises: bool = False  # whether the fault is to raise `Planted`, and not a wrong result
     stratum: str | None = None  # the one to try first
     reached: Callable = lambda sketch: True  # whether a case can show it, which spares the rest
+    also: tuple[str, ...] = ()  # the ids of other causes that are true of it
+
+    def may_be_called(self, cause):
+        return cause.id in self.also or bool(self.cause and self.cause in str(cause))
 
     def is_caught_by(self, outcome):
         """Any other exception is an accident of the faulty code, and shows nothing of the suite."""
@@ -453,7 +457,7 @@ fault("half-bias-gradient", "conv2d", total=half_total)
 fault(
     "half-matmul",
     "linear",
-    "sums held in",
+    "narrow-sums",
     matmul=lambda self, a, b: (
         half_total(self, a[..., None] * b, 1)[:, 0] if a.size * b.shape[1] < 1e6 else a @ b
     ),

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from opspec.ops import OPS
 from opspec.spec.dtypes import Array
 from opspec.spec.op import Attrs
-from opspec_conformance.causes.cause import Conventions
+from opspec_conformance.causes.theory import Theory
 
 Settings = dict[str, Any]
 Shapes = dict[str, tuple[int, ...]]
@@ -61,7 +61,7 @@ class Family:
     # Whether small integers give exact results, which makes them the sharpest filling.
     exact: bool = False
     # The known ways to get the op wrong, besides those in the package `causes`.
-    conventions: ClassVar[Conventions] = {}
+    theories: ClassVar[tuple[Theory, ...]] = ()
 
     @property
     def defaults(self) -> Settings:

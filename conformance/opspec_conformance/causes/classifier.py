@@ -1,46 +1,72 @@
-"""Other conventions of linear, softmax and cross_entropy."""
+"""Other ways to compute linear, softmax and cross_entropy."""
 
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
+from opspec.expected import gradient_name
 from opspec.ops.softmax import shifted
 from opspec.spec.call import Call
-from opspec.spec.dtypes import widen
-from opspec_conformance.causes.cause import Cause, Conventions
+from opspec.spec.dtypes import FORMATS, Array, round_to, summing_dtype, widen
+from opspec_conformance.causes.cause import Cause
+from opspec_conformance.causes.theory import (
+    Expect,
+    Prediction,
+    Tensors,
+    Theory,
+    evaluate,
+    formula,
+    moved,
+    rewrite,
+)
+
+_TRANSPOSED = Cause("weight-transposed", "the weight is read as (in, out)", convention=True)
+_CLIPPED = Cause("softmax-clipped", "x - max is clipped at -64", convention=True)
+_UNSHIFTED = Cause(
+    "softmax-unshifted",
+    "the row's maximum is not taken off first, so large logits overflow or cancel",
+)
 
 
-def _clipped(call: Call, actual: dict[str, Any]) -> Any:
-    x, axis = widen(call.inputs[0]), call.attrs.get("axis", 1)
+def _clipped(call: Call, actual: Tensors, expect: Expect) -> Prediction | None:
+    name = call.op.inputs[0]
+    x = shifted(widen(call.named[name]), call.attrs.get("axis", 1))
+    if not (x < -64).any():
+        return None
+    x = np.maximum(x, -64)
+    # The call in its own dtype gives the bounds, and the unrounded one the values.
+    near = expect(call.with_tensors(**{name: round_to(x, call.dtype)}))
+    return {k: replace(near[k], value=v) for k, v in evaluate(call, **{name: x}).items()}
+
+
+def _exp_overflows(call: Call) -> Tensors:
+    """The definition as it is written, in the type that the backend computes in."""
+    name, axis, wide = call.op.inputs[0], call.attrs.get("axis", 1), summing_dtype(call.dtype)
+    x, grad = widen(call.named[name]), widen(call.grad)
+    terms = widen(round_to(np.exp(x), wide))
+    total = widen(round_to(terms.sum(axis, keepdims=True), wide))
+    y = terms / total
     if call.op.name == "softmax":
-        return {"y": call.op.forward(np.maximum(shifted(x, axis), -64), axis=axis)}
-    return {"y": call.op.forward(np.maximum(shifted(x, 1), -64), call.inputs[1])}
+        slope = {} if grad is None else {"grad_x": y * (grad - (grad * y).sum(axis, keepdims=True))}
+        return {"y": y} | slope
+    hot = np.arange(x.shape[1]) == call.inputs[1][:, None]
+    slope = {} if grad is None else {gradient_name(name): (y - hot) * grad / len(x)}
+    return {"y": np.mean(np.log(total[:, 0]) - x[hot])} | slope
 
 
-def _unshifted(call: Call, actual: dict[str, Any]) -> bool:
-    x = widen(call.inputs[0])
-    offset = np.abs(x.max(call.attrs.get("axis", 1))).max()
-    right = call.op.forward(x, *call.inputs[1:], **call.attrs)
-    error = np.abs(widen(actual["y"]) - right)
-    cancelled = 8 < error.max() / call.unit_roundoff <= 4 * offset
-    return bool(
-        np.isfinite(x).all() and offset > 10 and (cancelled or not np.isfinite(error).all())
-    )
+def _maximum_added_back(call: Call, actual: Tensors, expect: Expect) -> Prediction:
+    """`logsumexp(x) - x[label]`, whose first term is rounded at the size of the logits."""
+    x, wide, right = widen(call.inputs[0]), summing_dtype(call.dtype), expect(call)
+    log_total = np.log(np.exp(shifted(x, 1)).sum(1))
+    losses: Array = widen(round_to(log_total + x.max(1), wide)) - x[range(len(x)), call.inputs[1]]
+    return right | {"y": moved(right["y"], losses.mean(), 8 * FORMATS[wide].u)}
 
 
-_EXPONENTIAL: Conventions = {
-    Cause("softmax-clipped", "x - max is clipped at -64"): _clipped,
-    Cause(
-        "softmax-unshifted",
-        "the row's maximum is not taken off first, so large logits overflow or cancel",
-    ): _unshifted,
-}
-BY_OP: dict[str, Conventions] = {
-    "linear": {
-        Cause("weight-transposed", "the weight is read as (in, out)"): lambda p, _: p.with_tensors(
-            weight=p.named["weight"].T
-        )
-    },
+_EXPONENTIAL = (Theory(_CLIPPED, _clipped), formula(_UNSHIFTED, _exp_overflows))
+BY_OP = {
+    "linear": (
+        rewrite(_TRANSPOSED, lambda call: call.with_tensors(weight=call.named["weight"].T)),
+    ),
     "softmax": _EXPONENTIAL,
-    "cross_entropy": _EXPONENTIAL,
+    "cross_entropy": (*_EXPONENTIAL, Theory(_UNSHIFTED, _maximum_added_back)),
 }

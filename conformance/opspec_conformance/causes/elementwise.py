@@ -1,41 +1,52 @@
-"""Other conventions of the activations."""
+"""Other ways to compute the activations."""
 
-from typing import Any
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from opspec.spec.call import Call
-from opspec.spec.dtypes import widen
-from opspec_conformance.causes.cause import Cause, Conventions
+from opspec.spec.dtypes import FORMATS, round_to, summing_dtype, widen
+from opspec.spec.rounding import Precision, magnitude
+from opspec_conformance.causes.cause import Cause
+from opspec_conformance.causes.theory import Expect, Prediction, Tensors, Theory, moved
+
+_KINK = Cause("kink-slope", "on a kink it takes the other side's slope, or the mean", True)
+_NO_EXPM1 = Cause("no-expm1", "exp(x) - 1 loses the digits of a small x: use expm1")
 
 
-def _wrong_only_on_kinks(call: Call, actual: dict[str, Any]) -> Any:
-    x, got = widen(call.named["x"]), actual.get("grad_x")
-    if got is None or got.shape != x.shape:
+def _kink_slopes(
+    kinks: dict[float, tuple[float, float]], call: Call, actual: Tensors, expect: Expect
+) -> Prediction | None:
+    """`kinks` has the slopes to the left and right of each. One slope serves all of a kink."""
+    if "grad_x" not in actual:
         return None
-    right = call.op.backward(widen(call.grad), x, **call.attrs)[0]
-    on_kink = np.abs(x) == 3 if call.op.name == "hswish" else x == 0
-    return {"grad_x": np.where(on_kink, widen(got), right)}
+    right, x, grad = expect(call), widen(call.named["x"]), widen(call.grad)
+    found = right["grad_x"]
+    for kink, (left, other) in kinks.items():
+        slopes = (left, other, (left + other) / 2)
+        tried = [found, *(moved(found, np.where(x == kink, grad * s, found.value)) for s in slopes)]
+        found = min(tried, key=lambda one: (one.share_of_bound(actual["grad_x"]) > 1).sum())
+    return right | {"grad_x": found}
 
 
-def _without_expm1(call: Call, actual: dict[str, Any]) -> bool:
-    x = widen(call.named["x"])
-    right = call.op.forward(x, **call.attrs)
-    near_zero = np.abs(x) < 0.5
-    close = np.abs(widen(actual["y"]) - right) <= 8 * call.unit_roundoff * np.maximum(1, abs(right))
-    return bool(close.all() and (widen(actual["y"]) != right)[near_zero].any())
+def _without_expm1(narrow: bool, call: Call, actual: Tensors, expect: Expect) -> Prediction | None:
+    """`y / alpha + 1` is then a number of the working type, and as near `exp(x)` as exp may be."""
+    dtype = call.dtype if narrow else summing_dtype(call.dtype)
+    if "y" not in actual or (not narrow and dtype == call.dtype):
+        return None
+    right, x, alpha = expect(call), widen(call.named["x"]), call.attrs["alpha"]
+    exact = np.exp(np.minimum(x, 0))
+    used = widen(round_to(widen(actual["y"]) / alpha + 1, dtype))
+    near = np.abs(used - exact) <= Precision(dtype).exp_error * exact + 2 * FORMATS[dtype].u
+    value = np.where(x > 0, x, alpha * (np.where(near, used, widen(round_to(exact, dtype))) - 1))
+    bound = np.where(x > 0, 0.0, 4 * call.unit_roundoff * magnitude(value))
+    bound = bound + FORMATS[call.dtype].tiny * (magnitude(value) < FORMATS[call.dtype].tiny)
+    return right | {"y": replace(right["y"], value=value, bound=bound)}
 
 
-BY_OP: dict[str, Conventions] = {
-    "hswish": {
-        Cause(
-            "kink-slope", "another slope on the kinks: the spec's is 0 at -3 and 1 at 3"
-        ): _wrong_only_on_kinks
-    },
-    "relu": {
-        Cause("kink-slope", "another slope on the kink: the spec's is 0"): _wrong_only_on_kinks
-    },
-    "elu": {
-        Cause("no-expm1", "exp(x) - 1 loses the digits of a small x: use expm1"): _without_expm1
-    },
+BY_OP = {
+    "hswish": (Theory(_KINK, partial(_kink_slopes, {-3: (0, -0.5), 3: (1.5, 1)}), proven=True),),
+    "relu": (Theory(_KINK, partial(_kink_slopes, {0: (0, 1)}), proven=True),),
+    "elu": tuple(Theory(_NO_EXPM1, partial(_without_expm1, narrow)) for narrow in (True, False)),
 }

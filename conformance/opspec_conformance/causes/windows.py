@@ -1,8 +1,9 @@
-"""Other conventions of convolution and pooling."""
+"""Other ways to compute convolution and pooling."""
 
 import math
 from collections.abc import Callable
-from typing import Any
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -10,17 +11,47 @@ from opspec.ops.avg_pool2d import divisors
 from opspec.spec import windows
 from opspec.spec.call import Call
 from opspec.spec.dtypes import FORMATS, Array, widen
-from opspec.spec.layout import channels_first, image_shape, into_layout
+from opspec.spec.layout import channels_first, into_layout
+from opspec.spec.rounding import Precision
 from opspec.spec.windows import Padding, window_axes
-from opspec_conformance.causes.cause import Cause, Convention, Conventions
+from opspec_conformance.causes.cause import Cause
+from opspec_conformance.causes.theory import (
+    Expect,
+    Prediction,
+    Stage,
+    Tensors,
+    Theory,
+    evaluate,
+    formula,
+    moved,
+    rewrite,
+)
+from opspec_conformance.causes.values import NAN_DROPPED
+
+_REVERSED = Cause("padding-reversed", "the padding before and after an axis are swapped")
+_SHIFTED = Cause("padding-shifted", "the padding is shifted by one element")
+_CEIL = Cause("ceil-keeps-window", "ceil mode keeps a last window that starts past the input", True)
+_SAME = Cause("same-drops-dilation", 'the dilation is dropped when the padding is "same"')
+_FLIPPED = Cause("kernel-flipped", "the kernel is flipped: a convolution, not a cross-correlation")
+_COUNT_REVERSED = Cause("count-include-pad-reversed", "count_include_pad is the other way round")
+_NOT_COUNTED = Cause("padding-not-counted", "the padding never counts towards the divisor", True)
+_OVERHANG = Cause(
+    "overhang-counted", "a window that overhangs the padding is divided by the whole kernel", True
+)
+_ZERO_PADDING = Cause("zero-padding-wins", "the padding is filled with zeros, which can win")
+_FROM_ZERO = Cause("max-from-zero", "the maximum starts from 0, not from -inf")
+_FROM_LOWEST = Cause("max-from-lowest", "the maximum starts from -3.4e38, not from -inf")
+_TIES_ALL = Cause("ties-all", "every tied maximum gets the whole gradient", convention=True)
+_TIES_SHARED = Cause("ties-shared", "tied maxima share the gradient", convention=True)
+_TIES_LAST = Cause("ties-last", "the last tied maximum gets the gradient, not the first", True)
 
 
-def padding_moved_to_the_start(call: Call, actual: dict[str, Any]) -> Call:
+def _padding_reversed(call: Call) -> Call:
     rows, columns = (pair[::-1] for pair in call.attrs["padding"])
     return call.with_attrs(padding=Padding((rows, columns)))
 
 
-def padding_shifted(call: Call, actual: dict[str, Any]) -> Call | None:
+def _padding_shifted(call: Call) -> Call:
     rows, columns = (
         (before - 1, after + 1) if before else (before, after)
         for before, after in call.attrs["padding"]
@@ -28,111 +59,126 @@ def padding_shifted(call: Call, actual: dict[str, Any]) -> Call | None:
     return call.with_attrs(padding=Padding((rows, columns)))
 
 
-def keeps_last_window(call: Call, actual: dict[str, Any]) -> bool:
-    if not call.attrs["ceil_mode"]:
-        return False
+def _keeps_last_window(call: Call, actual: Tensors, expect: Expect) -> Prediction | None:
+    """The spec's windows are right. What the extra ones hold is anyone's guess."""
+    if not call.attrs["ceil_mode"] or "y" not in actual:
+        return None
+    right, layout = expect(call), call.attrs["layout"]
     axes = window_axes(call.named["x"].shape, **call.attrs)
     size = [-(-(a.before + a.size + a.after - a.span) // a.stride) + 1 for a in axes]
-    right = call.results["y"].shape
-    channels = right[1 if call.attrs["layout"] == "NCHW" else 3]
-    kept = image_shape(right[0], channels, size, call.attrs["layout"])
-    return bool(actual["y"].shape == kept != right)
+    extra = [(0, 0), (0, 0), *((0, n - a.windows) for n, a in zip(size, axes, strict=True))]
+
+    def grown(array: Array, fill: float) -> Array:
+        return into_layout(
+            np.pad(channels_first(array, layout), extra, constant_values=fill), layout
+        )
+
+    y = right["y"]
+    return right | {
+        "y": replace(y, value=grown(y.value, 0), bound=grown(y.bound, np.inf), steps=None)
+    }
 
 
-def _flipped(call: Call, actual: dict[str, Any]) -> Call:
-    return call.with_tensors(weight=call.named["weight"][:, :, ::-1, ::-1])
+def _flipped(call: Call, actual: Tensors, expect: Expect) -> Prediction:
+    found = dict(expect(call.with_tensors(weight=call.named["weight"][:, :, ::-1, ::-1])))
+    if item := found.get("grad_weight"):
+        value, bound = (array[:, :, ::-1, ::-1] for array in (item.value, item.bound))
+        found["grad_weight"] = replace(item, value=value, bound=bound)
+    return found
 
 
-def _same_without_dilation(call: Call, actual: dict[str, Any]) -> Call | None:
+def _same_without_dilation(call: Call) -> Call | None:
     return call.with_attrs(dilation=1) if call.attrs["padding"].name == "same" else None
 
 
-def _divided_by_the_kernel(call: Call, actual: dict[str, Any]) -> dict[str, Array]:
-    x, attrs, layout = widen(call.named["x"]), call.attrs, call.attrs["layout"]
-    counts = divisors(window_axes(x.shape, **attrs), attrs["count_include_pad"], np.arange)
+def _divided_by_the_kernel(call: Call) -> Tensors | None:
+    x, attrs, layout = call.named["x"], call.attrs, call.attrs["layout"]
+    if not attrs["count_include_pad"]:
+        return None
+    shares = divisors(window_axes(x.shape, **attrs), True, np.arange) / math.prod(attrs["kernel"])
 
     def rescaled(array: Array) -> Array:
-        return into_layout(
-            channels_first(array, layout) * counts / math.prod(attrs["kernel"]), layout
-        )
+        return into_layout(channels_first(array, layout) * shares, layout)
 
-    if "y" in actual:
-        return {"y": rescaled(call.op.forward(x, **attrs))}
-    return {"grad_x": call.op.backward(rescaled(widen(call.grad)), x, **attrs)[0]}
+    found = evaluate(call, **({} if call.grad is None else {"grad": rescaled(widen(call.grad))}))
+    return found | {"y": rescaled(found["y"])}
 
 
-def _taps(call: Call, fill: float) -> tuple[Array, Any]:
-    x = widen(call.named["x"])
-    axes = windows.window_axes(x.shape, **call.attrs)
-    return windows.gather(channels_first(x, call.attrs["layout"]), axes, fill), axes
+def _first(wins: Array) -> Array:
+    return np.asarray(wins & (wins.cumsum(-1) == 1))
 
 
-def _starting_from(start: float, padding: float = -np.inf) -> Convention:
-    def convention(call: Call, actual: dict[str, Any]) -> dict[str, Array]:
-        best = _taps(call, padding)[0].max((4, 5), initial=start)
-        return {"y": into_layout(best, call.attrs["layout"])}
+def _maximum(
+    call: Call,
+    actual: Tensors,
+    expect: Expect,
+    *,
+    start: float = -np.inf,
+    padding: float | None = None,
+    share: Callable[[Array], Array] = _first,
+) -> Prediction:
+    """`share` gives each tap's part of the gradient, from which of them equal the maximum."""
+    x, layout, found = widen(call.named["x"]), call.attrs["layout"], dict(expect(call))
+    axes, x = window_axes(x.shape, **call.attrs), channels_first(x, layout)
+    taps = windows.gather(x, axes, -np.inf if padding is None else padding)
+    best = taps.max((4, 5), initial=start)
+    found["y"] = moved(found["y"], into_layout(best, layout))
+    if call.grad is None:
+        return found
+    wins = taps == best[..., None, None]
+    if padding is None:
+        wins &= windows.gather(np.ones_like(x), axes) > 0
+    weights = np.nan_to_num(share(wins.reshape(*best.shape, -1)).reshape(wins.shape))
 
-    return convention
+    def route(grad: Array) -> Array:
+        parts = np.where(weights, weights * channels_first(grad, layout)[..., None, None], 0.0)
+        return into_layout(windows.scatter(parts, axes), layout)
+
+    grad = widen(call.grad)
+    error = Precision(call.dtype).routing_error(route, grad)
+    if (weights % 1).any():
+        error = error + 4 * call.unit_roundoff * route(np.abs(np.nan_to_num(grad)))
+    return found | {"grad_x": moved(found["grad_x"], route(grad), error)}
 
 
-def _ties(share: Callable[[Array], Array]) -> Convention:
-    def convention(call: Call, actual: dict[str, Any]) -> dict[str, Array]:
-        (taps, axes), layout = _taps(call, np.nan), call.attrs["layout"]
-        wins = taps == np.fmax.reduce(taps, (4, 5), keepdims=True)
-        weights = share(wins.reshape(*wins.shape[:4], -1)).reshape(wins.shape)
-        grad = channels_first(widen(call.grad), layout)[..., None, None]
-        return {"grad_x": into_layout(windows.scatter(weights * grad, axes), layout)}
+def _any_tap_for_nan(call: Call, actual: Tensors, expect: Expect) -> Prediction | None:
+    """Comparisons that stumble over NaN lose some of a window, or all of it."""
+    x, layout = widen(call.named["x"]), call.attrs["layout"]
+    if "y" not in actual or not np.isnan(x).any():
+        return None
+    right, got = expect(call), widen(actual["y"])
+    taps = windows.gather(channels_first(x, layout), window_axes(x.shape, **call.attrs), -np.inf)
+    is_tap = (taps == channels_first(got, layout)[..., None, None]).any((4, 5))
+    lowest = -min(FORMATS["float32"].max, FORMATS[call.dtype].max)
+    taken = np.isnan(right["y"].value) & (into_layout(is_tap, layout) | (got <= lowest))
+    return right | {"y": replace(right["y"], value=np.where(taken, got, right["y"].value))}
 
-    return convention
 
-
-_WINDOW: Conventions = {
-    Cause(
-        "padding-reversed", "the padding before and after an axis are swapped"
-    ): padding_moved_to_the_start,
-    Cause("padding-shifted", "the padding is shifted by one element"): padding_shifted,
-}
-_POOL = _WINDOW | {
-    Cause(
-        "ceil-keeps-window", "ceil mode keeps a last window that starts past the input"
-    ): keeps_last_window
-}
-BY_OP: dict[str, Conventions] = {
-    "conv2d": {
-        Cause(
-            "same-drops-dilation", 'the dilation is dropped when the padding is "same"'
-        ): _same_without_dilation,
-        Cause(
-            "kernel-flipped", "the kernel is flipped: a convolution, not a cross-correlation"
-        ): _flipped,
-        **_WINDOW,
-    },
-    "avg_pool2d": {
-        Cause(
-            "count-include-pad-reversed", "count_include_pad is the other way round"
-        ): lambda p, _: p.with_attrs(count_include_pad=not p.attrs["count_include_pad"]),
-        Cause(
-            "overhang-counted", "a window that overhangs the padding is divided by the whole kernel"
-        ): _divided_by_the_kernel,
-        **_POOL,
-    },
-    "max_pool2d": {
-        **_POOL,
-        Cause(
-            "zero-padding-wins", "the padding is filled with zeros, which can win"
-        ): _starting_from(-np.inf, 0.0),
-        Cause("max-from-zero", "the maximum starts from 0, not from -inf"): _starting_from(0.0),
-        Cause("max-from-lowest", "the maximum starts from -3.4e38, not from -inf"): _starting_from(
-            -FORMATS["float32"].max
+_WINDOW = (rewrite(_REVERSED, _padding_reversed), rewrite(_SHIFTED, _padding_shifted))
+_POOL = (*_WINDOW, Theory(_CEIL, _keeps_last_window, Stage.RESULTS, sharp=False))
+BY_OP = {
+    "conv2d": (
+        rewrite(_SAME, _same_without_dilation),
+        Theory(_FLIPPED, _flipped, Stage.INPUTS),
+        *_WINDOW,
+    ),
+    "avg_pool2d": (
+        rewrite(
+            _COUNT_REVERSED,
+            lambda call: call.with_attrs(count_include_pad=not call.attrs["count_include_pad"]),
         ),
-        Cause("ties-all", "every tied maximum gets the whole gradient"): _ties(
-            lambda wins: 1.0 * wins
-        ),
-        Cause("ties-shared", "tied maxima share the gradient"): _ties(
-            lambda wins: wins / wins.sum(-1, keepdims=True)
-        ),
-        Cause("ties-last", "the last tied maximum gets the gradient, not the first"): _ties(
-            lambda wins: 1.0 * (wins & (wins.cumsum(-1) == wins.sum(-1, keepdims=True)))
-        ),
-    },
+        rewrite(_NOT_COUNTED, lambda call: call.with_attrs(count_include_pad=False)),
+        formula(_OVERHANG, _divided_by_the_kernel),
+        *_POOL,
+    ),
+    "max_pool2d": (
+        *_POOL,
+        Theory(_ZERO_PADDING, partial(_maximum, padding=0.0)),
+        Theory(_FROM_ZERO, partial(_maximum, start=0.0)),
+        Theory(_FROM_LOWEST, partial(_maximum, start=-FORMATS["float32"].max)),
+        Theory(_TIES_ALL, partial(_maximum, share=lambda wins: wins)),
+        Theory(_TIES_SHARED, partial(_maximum, share=lambda w: w / w.sum(-1, keepdims=True))),
+        Theory(_TIES_LAST, partial(_maximum, share=lambda w: _first(w[..., ::-1])[..., ::-1])),
+        Theory(NAN_DROPPED, _any_tap_for_nan, Stage.RESULTS, proven=True),
+    ),
 }

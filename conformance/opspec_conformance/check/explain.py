@@ -1,5 +1,6 @@
 """Group one backend's failures by cause, and find the smallest case of each group."""
 
+import contextlib
 import math
 import time
 from collections import defaultdict
@@ -7,18 +8,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from opspec.spec.call import Call
-from opspec.spec.dtypes import widen
 from opspec_conformance.cases.sketch import Sketch
-from opspec_conformance.check.losses import DAMAGED, EARLIER, NOT_REPEATED
+from opspec_conformance.causes.cause import DAMAGED, INTERMITTENT, NOT_REPEATED, UNSUPPORTED
+from opspec_conformance.check.element import only, shown_values, worst_element
+from opspec_conformance.check.grouping import Cluster, clusters
+from opspec_conformance.check.losses import EARLIER
 from opspec_conformance.check.replay import Replay
 from opspec_conformance.check.report import Group
-from opspec_conformance.check.require import UNSUPPORTED
 from opspec_conformance.check.shrink import shrink
+from opspec_conformance.check.witnesses import of_sketch
 from opspec_conformance.check.worker import CaseWorker
-from opspec_conformance.engine.controls import INTERMITTENT
+from opspec_conformance.engine.causes import Relation, Trial
 from opspec_conformance.engine.outcome import Outcome, Status
 from opspec_conformance.workers.target import Profile
 from opspec_conformance.workers.worker import Stopped
@@ -27,7 +28,6 @@ Case = tuple[Sketch, Outcome]
 
 _GROUP_SECONDS = 8
 _TOTAL_SECONDS = 150
-_SHOWN_VALUES = 24
 _RUNS_OF_A_RACE = 32
 
 
@@ -42,39 +42,44 @@ class Explained(NamedTuple):
 def explain(
     worker: CaseWorker, profile: Profile, cases: Sequence[Case], replay: Replay
 ) -> list[Explained]:
-    members: dict[tuple[str, ...], list[Case]] = defaultdict(list)
+    """The most harmful group comes first."""
+
+    def again(sketch: Sketch) -> Outcome | None:
+        with contextlib.suppress(Stopped):
+            return worker.run(sketch, tensors=True)
+        return None
+
+    found: list[Cluster] = []
+    by_op = defaultdict(list)
     for sketch, outcome in cases:
-        if outcome.is_bad:
-            members[outcome.culprit or sketch.op, outcome.status, outcome.title].append(
-                (sketch, outcome)
-            )
+        by_op[outcome.culprit or sketch.op].append((sketch, outcome))
+    for _, own in sorted(by_op.items()):
+        if any(outcome.is_bad for _, outcome in own):
+            found += clusters([of_sketch(*case, profile, again) for case in own])
+    by_id = {case[0].id: case for case in cases}
     deadline = time.monotonic() + _TOTAL_SECONDS
-    found: dict[tuple[str, ...], Explained] = {}
-    for key, failing in sorted(members.items(), key=lambda item: (item[0][0], -len(item[1]))):
-        passing = [s for s, outcome in cases if s.op == key[0] and outcome.status is Status.PASS]
-        explained = _explain_group(worker, profile, failing, passing, deadline, replay)
-        group = explained.group
-        key = (group.op, group.status, group.title)
-        if key in found:  # shrinking showed that this is a fault we have already
-            found[key].group.cases.extend(group.cases)
-        else:
-            found[key] = explained
-    return list(found.values())
+    return [
+        _explain_group(worker, profile, cluster, by_id, deadline, replay)
+        for cluster in sorted(found, key=lambda cluster: cluster.harm)
+    ]
 
 
 def _explain_group(
     worker: CaseWorker,
     profile: Profile,
-    failing: list[Case],
-    passing: list[Sketch],
+    cluster: Cluster,
+    cases: dict[str, Case],
     deadline: float,
     replay: Replay,
 ) -> Explained:
-    ranked = sorted(failing, key=lambda case: _complexity(case[0]))
+    failing = sorted((cases[case.id][0] for case in cluster.cases), key=lambda sketch: sketch.id)
+    ranked = sorted((cases[c.id] for c in cluster.typical), key=lambda case: _complexity(case[0]))
+    op = ranked[0][1].culprit or ranked[0][0].op
+    passing = [s for s, end in cases.values() if s.op == op and end.status is Status.PASS]
     if ranked[0][1].cause == INTERMITTENT:  # so that it shows again, on smaller tensors too
         ranked = [(replace(sketch, runs=_RUNS_OF_A_RACE), outcome) for sketch, outcome in ranked]
     (chosen, outcome), note = ranked[0], ""
-    smallest, picture = chosen, None
+    smallest, picture, single = chosen, None, None
     try:
         if time.monotonic() < deadline and worker.is_isolated and _can_shrink(outcome):
             reproduced = _reproduce(worker, ranked)
@@ -86,23 +91,25 @@ def _explain_group(
                 chosen, outcome = reproduced
                 picture = outcome.error_map
                 limit = min(deadline, time.monotonic() + _GROUP_SECONDS)
-                smallest, outcome = _minimise(worker, chosen, outcome, limit)
+                smallest, outcome = _minimise(worker, profile, cluster, (chosen, outcome), limit)
+                single = _one_element(worker, smallest.build(profile.graph_modes), outcome)
     except Stopped:
         pass
-    call = smallest.build(profile.graph_modes)
+    call, outcome = single or (smallest.build(profile.graph_modes), outcome)
     outcome = replace(outcome, output=outcome.output or ranked[0][1].output)
     group = Group(
         backend=profile.name,
-        op=ranked[0][1].culprit or chosen.op,
+        op=op,
         status=outcome.status,
         symptom=outcome.symptom,
-        cause=outcome.cause.text if outcome.cause else None,
-        cause_id=outcome.cause.id if outcome.cause else None,
-        shared=_shared([sketch for sketch, _ in failing], passing),
-        cases=[sketch.id for sketch, _ in failing],
+        cause=cluster.cause.text if cluster.cause else None,
+        cause_id=cluster.cause.id if cluster.cause else None,
+        harm=cluster.harm,
+        shared=_shared([sketch for sketch in failing if sketch.op == op] or failing, passing),
+        cases=[sketch.id for sketch in failing],
         call="\n".join([*(f"after {earlier}" for earlier in call.before), str(call)]),
-        values=_values(call, outcome),
-        message=f"{outcome.full_message}\n{note}".strip(),
+        values=shown_values(call, outcome),
+        message="\n".join(filter(None, (outcome.full_message, cluster.note, note))),
         replay=replay.of(chosen.id + EARLIER * bool(note), outcome.victim),
         error_map=picture,
     )
@@ -127,28 +134,50 @@ def _reproduce(worker: CaseWorker, ranked: list[Case]) -> Case | None:
     with_history = [case for case in ranked if case[0].before or case[0].updated]
     for sketch, outcome in (*ranked[:2], *with_history[:3]):
         worker.close()
-        again = worker.run(sketch, thorough=True)
+        again = worker.run(sketch, tensors=True)
         if again.status == outcome.status:
             return sketch, again
     return None
 
 
-def _minimise(worker: CaseWorker, sketch: Sketch, outcome: Outcome, deadline: float) -> Case:
+def _minimise(
+    worker: CaseWorker, profile: Profile, cluster: Cluster, case: Case, deadline: float
+) -> Case:
+    sketch, outcome = case
     best = [outcome]
+
+    def keeps_its_cause(candidate: Sketch, again: Outcome) -> bool:
+        call = candidate.build(profile.graph_modes)
+        trial = Trial(call, again.results or {}, again.faults, profile.accuracy)
+        return any(trial.weigh(theory).relation is Relation.FITS for theory in cluster.theories)
 
     def still_fails(candidate: Sketch) -> bool:
         if sketch.before or sketch.updated:
             worker.close()  # what the last try left behind would decide this one
-        again = worker.run(candidate, thorough=outcome.cause is not None)
+        again = worker.run(candidate, tensors=bool(cluster.theories))
         same = (again.status, again.symptom) == (outcome.status, outcome.symptom)
-        if same and outcome.cause in (None, again.cause):
+        if same and (not cluster.theories or keeps_its_cause(candidate, again)):
             best.append(again)
             return True
         return False
 
-    smallest = shrink(sketch, still_fails, deadline)
-    # A tiny case fits too many conventions by luck, so the cause stays that of the ordinary one.
-    return smallest, replace(best[-1], cause=outcome.cause)
+    return shrink(sketch, still_fails, deadline), best[-1]
+
+
+def _one_element(worker: CaseWorker, call: Call, outcome: Outcome) -> tuple[Call, Outcome] | None:
+    """The worst element of an elementwise call by itself, if it is wrong there in the same way."""
+    position = worst_element(call, outcome)
+    if position is None or call.before or call.previous:
+        return None
+    single = only(call, position)
+    again = worker.run(single)
+    values = [
+        (fault.tensor, repr(fault.actual)) for fault in (*again.faults[:1], outcome.faults[0])
+    ]
+    if len(values) < 2 or values[0] != values[1]:
+        return None
+    # One element is too little to name a cause by.
+    return single, replace(again, message="\n".join(f.describe() for f in again.faults), cause=None)
 
 
 def _shared(failing: list[Sketch], passing: list[Sketch]) -> list[str]:
@@ -190,13 +219,3 @@ def _facts(failing: list[Sketch], passing: list[Sketch]) -> list[str]:
         if matches < 0.6 * len(good):
             facts.append((matches, " ".join(fact.split())))
     return [fact for _, fact in sorted(facts)[:4]]
-
-
-def _values(call: Call, outcome: Outcome) -> list[str]:
-    shown = call.tensors if outcome.fails_backward else call.named
-    digits = 17 if call.dtype == "float64" else 9
-    return [
-        f"{name} = [{', '.join(f'{value:.{digits}g}' for value in np.ravel(widen(array)))}]"
-        for name, array in shown.items()
-        if array.size <= _SHOWN_VALUES
-    ]

@@ -1,30 +1,28 @@
 """What `check` and `replay` do inside a worker."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
 from opspec.spec.call import Call
+from opspec.spec.dtypes import Array
 from opspec_conformance.cases.sketch import Sketch
+from opspec_conformance.check.evidence import SMALL
 from opspec_conformance.engine.assess import Assessor
-from opspec_conformance.engine.outcome import Outcome, Status
+from opspec_conformance.engine.controls import has_circumstances
+from opspec_conformance.engine.outcome import Outcome
 from opspec_conformance.workers.host import Host
-
-# Naming a cause tries dozens of conventions, so a run does it only where it is cheap and useful.
-_DIAGNOSED_SIZE = 5000
-_DIAGNOSED_MISSES = 6
 
 
 def run_case(
-    case: Sketch | Call, thorough: bool, passes: Sequence[Outcome] | None, host: Host
+    case: Sketch | Call, thorough: bool, passes: Sequence[Outcome] | None, tensors: bool, host: Host
 ) -> Outcome:
+    accept = host.target.accept
     if isinstance(case, Call):
-        return Assessor(case).attempt(host.backend)
-    misses: Counter[tuple[str, str]] = host.kept.setdefault("misses", Counter())
-    call, key = case.build(host.profile.graph_modes), (case.op, case.stratum)
-    small = max(array.size for array in call.tensors.values()) <= _DIAGNOSED_SIZE
-    diagnose = thorough or (small and misses[key] < _DIAGNOSED_MISSES)
-    outcome = Assessor(call, passes).attempt(host.backend, diagnose)
-    if outcome.status is Status.FAIL and diagnose:
-        misses[key] = 0 if outcome.cause else misses[key] + 1
-    return outcome if thorough else replace(outcome, error_map=None)
+        return Assessor(case, accept=accept).attempt(host.backend)
+    call, results = case.build(host.profile.graph_modes), dict[str, Array | None]()
+    # As a rule the parent names the causes, as it hears every case.
+    outcome = Assessor(call, passes, accept).attempt(host.backend, thorough, results)
+    wanted = tensors or max(array.size for array in call.tensors.values()) <= SMALL
+    if outcome.faults and wanted and not has_circumstances(call):  # else they may be a control's
+        outcome = replace(outcome, results=results)
+    return outcome if thorough or tensors else replace(outcome, error_map=None)

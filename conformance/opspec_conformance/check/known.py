@@ -10,7 +10,7 @@ from typing import Any
 
 from opspec.errors import unknown_name
 from opspec.files import InputError
-from opspec_conformance.check.require import UNSUPPORTED
+from opspec_conformance.causes.cause import UNSUPPORTED
 from opspec_conformance.engine.outcome import BAD, Kind, Outcome, Status
 from opspec_conformance.formats.documents import read_text
 

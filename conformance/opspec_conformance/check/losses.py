@@ -4,11 +4,8 @@ import time
 from collections.abc import Callable, Sequence
 
 from opspec_conformance.cases.sketch import Sketch
-from opspec_conformance.causes.cause import Cause
 from opspec_conformance.engine.outcome import Outcome, Status
 
-DAMAGED = Cause("process-damaged", "a case damages the process, and a later one fails of it")
-NOT_REPEATED = Cause("not-repeated", "it passes alone, so earlier cases or chance made it fail")
 # Ends the id of a case that is run after all those before it, in one process.
 EARLIER = "+earlier-cases"
 

@@ -69,7 +69,8 @@ def merge(reports: Reports) -> CheckReport:
             key = group.backend, group.op, group.status, group.title
             other = groups.get(key, group)
             shared = [fact for fact in other.shared if fact in group.shared]
-            groups[key] = replace(other, cases=_unique([*other.cases, *group.cases]), shared=shared)
+            cases, harm = _unique([*other.cases, *group.cases]), min(other.harm, group.harm)
+            groups[key] = replace(other, cases=cases, shared=shared, harm=harm)
     for subject in subjects.values():
         for case in subject.stalls if len(subject.stalls) > 1 else ():  # as in a single run
             op, why = case.partition("/")[0], "several shards had a timeout that did not repeat"
@@ -83,7 +84,7 @@ def merge(reports: Reports) -> CheckReport:
         interrupted=any(report.interrupted for report in reports.values()),
         backends=list(subjects.values()),
         results=list(results.values()),
-        groups=list(groups.values()),
+        groups=sorted(groups.values(), key=lambda group: group.harm),
         notes=notes,
         options=first.options if all(run.options == first.options for run in runs) else None,
         merged=runs,

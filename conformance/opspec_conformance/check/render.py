@@ -14,7 +14,12 @@ from opspec_conformance.engine.outcome import BAD, Status
 from opspec_conformance.reporting import pages
 from opspec_conformance.reporting.text import counted, plain
 
-_JUNIT_TAGS = {Status.FAIL: "failure", Status.KNOWN: "skipped", Status.UNSUPPORTED: "skipped"}
+_JUNIT_TAGS = {
+    Status.FAIL: "failure",
+    Status.KNOWN: "skipped",
+    Status.ACCEPTED: "skipped",
+    Status.UNSUPPORTED: "skipped",
+}
 
 
 def cell(counts: Counter[Status], subject: Subject, op: str) -> tuple[str, str]:

@@ -6,6 +6,7 @@ These dataclasses are the stored report's schema. A field that format 1 lacks ne
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from enum import IntEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -13,6 +14,7 @@ from annotated_types import MinLen
 
 from opspec.files import InputError
 from opspec.spec.rounding import judged_how
+from opspec_conformance.causes.catalogue import described, unused
 from opspec_conformance.check.figures import Figures, figures_of
 from opspec_conformance.engine.outcome import BAD, ErrorMap, Outcome, Status, Verdict
 from opspec_conformance.engine.ulps import Ulps
@@ -42,6 +44,16 @@ class Result:
     gradients: bool = False
     ulp: Ulps | None = None  # where any value was judged
     victim: str | None = None  # the later case that shows the damage which this one does
+    accepted: Sequence[str] = ()  # the ids of the accepted causes that it needed
+
+
+class Harm(IntEnum):
+    """The order of the groups."""
+
+    ORDINARY = 0  # wrong values on ordinary input
+    CRASH = 1
+    EXTREME = 2  # wrong only on non-finite or extreme values
+    CONVENTION = 3  # or a refusal by exception
 
 
 @dataclass
@@ -61,6 +73,7 @@ class Group:
     replay: str
     error_map: ErrorMap | None = None
     cause_id: str | None = None
+    harm: Harm = Harm.ORDINARY
 
     @property
     def title(self) -> str:
@@ -103,6 +116,7 @@ class Options:
     known: Sequence[str] = ()  # the patterns of the known failures
     require: bool = False
     failed: bool = False  # only what failed in an earlier report
+    accept: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         # The order of repeated flags changes nothing.
@@ -168,6 +182,7 @@ class CheckReport:
                 outcome.gradients,
                 ulp=outcome.ulps,
                 victim=outcome.victim,
+                accepted=[cause.id for cause in outcome.accepted],
             )
         )
 
@@ -208,6 +223,8 @@ class CheckReport:
     def headline(self) -> str:
         total = Counter(result.status for result in self.results)
         tally = ", ".join(f"{total[status]:,} {status}" for status in Status if total[status])
+        if accepted := sorted({cause for result in self.results for cause in result.accepted}):
+            tally += f"; accepting {', '.join(accepted)}"
         if self.verdict is Verdict.FAULT:
             word = "Does not conform"
         elif self.verdict is Verdict.CONFORMS:
@@ -254,7 +271,19 @@ class CheckReport:
                 "--every-shape runs them": subject.left_out,
             }
             lines += [f"{subject.name}: {fact}" for fact, holds in facts.items() if holds]
-        return lines + self.notes
+        return lines + self._acceptances() + self.notes
+
+    def _acceptances(self) -> list[str]:
+        uses: dict[tuple[str, str], list[str]] = defaultdict(list)
+        for result in self.results:
+            for cause in result.accepted:
+                uses[result.backend, cause].append(result.op)
+        asked = [cause for run in self.runs if run.options for cause in run.options.accept]
+        return [
+            f"{backend}: accepted {described(cause)} in {counted(len(ops), 'case')} of "
+            + ", ".join(sorted(set(ops)))
+            for (backend, cause), ops in uses.items()
+        ] + unused(asked, [cause for _, cause in uses])
 
     def to_json(self) -> str:
         fields = {"kind": _KIND, "format": FORMAT, **vars(self), "figures": self.figures}

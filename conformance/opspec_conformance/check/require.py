@@ -1,9 +1,7 @@
 """`--require`: what a backend declined to compute counts against it."""
 
-from opspec_conformance.causes.cause import Cause
+from opspec_conformance.causes.cause import UNSUPPORTED
 from opspec_conformance.engine.outcome import Outcome, Status
-
-UNSUPPORTED = Cause("unsupported", "it is unsupported, and --require asks for it")
 
 
 def required(outcome: Outcome, needs_gradients: bool) -> Outcome:

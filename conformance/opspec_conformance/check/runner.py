@@ -10,14 +10,8 @@ from dataclasses import replace
 from functools import partial
 
 from opspec_conformance.cases.sketch import Sketch
-from opspec_conformance.check.losses import (
-    BROKEN,
-    DAMAGED,
-    EARLIER,
-    LOST,
-    NOT_REPEATED,
-    find_culprit,
-)
+from opspec_conformance.causes.cause import DAMAGED, NOT_REPEATED
+from opspec_conformance.check.losses import BROKEN, EARLIER, LOST, find_culprit
 from opspec_conformance.check.worker import CaseWorker
 from opspec_conformance.engine.outcome import Outcome, Status
 from opspec_conformance.reporting.text import counted

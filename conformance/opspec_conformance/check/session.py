@@ -28,6 +28,7 @@ from opspec_conformance.check.require import required
 from opspec_conformance.check.runner import Passes, Runner
 from opspec_conformance.check.script import save_reproducers
 from opspec_conformance.check.stale import stale
+from opspec_conformance.check.witnesses import with_own_cause
 from opspec_conformance.check.worker import CaseWorker
 from opspec_conformance.check.write_known import Checked
 from opspec_conformance.engine.outcome import Outcome, Status
@@ -48,6 +49,7 @@ class Session:
     debug: bool = False
     failed: Failed | None = None
     checked: list[Checked] = field(default_factory=list)  # filled by `run`
+    to_be_listed: bool = field(default=False, kw_only=True)  # in a known-failures file
     # Given a backend's name and its number of cases, returns what to call after each case.
     start_task: Callable[[str, int], Callable[[], None]] = lambda name, total: lambda: None
     _saved: set[str] = field(default_factory=set, init=False)
@@ -68,7 +70,8 @@ class Session:
 
     def run(self, targets: Sequence[Target], optional: bool = False) -> CheckReport:
         """Check each backend. With `optional`, one that does not load is only noted."""
-        report = CheckReport(self.selection.seed, [self.selection.shard], options=self.options)
+        options = replace(self.options, accept=targets[0].accept)
+        report = CheckReport(self.selection.seed, [self.selection.shard], options=options)
         # Each worker has a core to itself, and idle threads would spin on the others.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
@@ -180,6 +183,8 @@ class Session:
         cases.sort(key=lambda case: case[0].id)
 
         excuses = Excuses(self.known, profile.name, selection.seed)
+        if self.to_be_listed:
+            cases = [(case[0], with_own_cause(*case, profile)) for case in cases]
         outcomes = {sketch.id: outcome for sketch, outcome in cases}
         self.checked.append(Checked(profile.name, outcomes, excuses.reasons))
         cases = self._excused(cases, excuses, first, profile, selection)

@@ -1,6 +1,8 @@
 """The verdict on what a backend wrote back for exported cases."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from threading import Event
 from typing import NamedTuple
@@ -9,14 +11,19 @@ from opspec.expected import is_gradient
 from opspec.files import InputError
 from opspec.spec.call import Call
 from opspec.spec.dtypes import Array
+from opspec_conformance.check.element import shown_values
+from opspec_conformance.check.evidence import Witness
 from opspec_conformance.check.excuse import Excuses
 from opspec_conformance.check.failed import Failed
+from opspec_conformance.check.grouping import Cluster, clusters
 from opspec_conformance.check.known import Entry
 from opspec_conformance.check.report import CheckReport, Group, Options, Subject
 from opspec_conformance.check.require import required
 from opspec_conformance.check.stale import stale
+from opspec_conformance.check.witnesses import of_file
 from opspec_conformance.check.write_known import Checked
 from opspec_conformance.engine.assess import Assessor
+from opspec_conformance.engine.judge import Results
 from opspec_conformance.engine.outcome import Outcome, Status
 from opspec_conformance.formats import casefile, documents, manifest
 from opspec_conformance.formats.manifest import ExportedCase, Manifest
@@ -30,7 +37,7 @@ class _Judged(NamedTuple):
     case: ExportedCase
     file: Path
     outcome: Outcome
-    call: str = ""
+    witness: Witness | None = None  # None with no output
 
 
 def files_read(folder: Path, outputs: Path) -> list[Path]:
@@ -46,12 +53,15 @@ def verify(
     known: Sequence[Entry] = (),
     require: bool = False,
     failed: Failed | None = None,
+    accept: Sequence[str] = (),
+    to_be_listed: bool = False,
 ) -> tuple[CheckReport, Checked]:
+    """`to_be_listed` asks for each failure's own cause, which a known-failures file holds."""
     path = folder / manifest.NAME
     listed = Manifest.read(path)
     if not outputs.is_dir():
         raise InputError(f"{outputs}: no such folder; write one file there for each case")
-    options = Options(known=[entry.pattern for entry in known], require=require)
+    options = Options(known=[entry.pattern for entry in known], require=require, accept=accept)
     report = CheckReport(listed.seed, backends=[subject], options=options)
     if failed:
         options.cases = _failed_cases(failed, listed, subject)
@@ -75,12 +85,16 @@ def verify(
         except InputError as error:
             outcome = Outcome(Status.ERROR, str(error), "an output file cannot be read")
         else:
-            outcome = _assess(call, written, subject.accuracy)
+            outcome = Assessor(call, accept=accept).assess(
+                _judged(call, written), subject.accuracy, to_be_listed or bool(known)
+            )
             strangers = written.keys() - call.result_names - given
             unknown |= strangers
             unseen = set(call.result_names) - written.keys()
             subject.misnamed += bool(strangers and unseen and not outcome.is_bad)
-        judged.append(_Judged(case, file, outcome, str(call)))
+        readers = _readers(case, file, outputs / file.name)
+        witness = of_file(case.id, call, outcome, *readers, subject.accuracy)
+        judged.append(_Judged(case, file, outcome, witness))
     checked = _add(report, subject, _required(judged) if require else judged, known)
     if unknown:
         report.notes.append(
@@ -119,14 +133,15 @@ def _add(
     report: CheckReport, subject: Subject, judged: Sequence[_Judged], known: Sequence[Entry]
 ) -> Checked:
     excuses = Excuses(known, subject.name, report.seed)
-    groups: dict[tuple[str, str], Group] = {}
-    for case, file, outcome, call in judged:
+    heard: dict[str, list[Witness]] = defaultdict(list)
+    for case, file, outcome, witness in judged:
         outcome = excuses.apply(case.id, outcome)
         report.add(subject, case.op, case.id, outcome)
-        if outcome.is_bad:
-            first = _group(subject, case.op, call or case.id, outcome, f"see {file}")
-            groups.setdefault((first.op, first.title), first).cases.append(case.id)
-    report.groups = list(groups.values())
+        witness = witness or Witness(case.id, outcome, *_readers(case, file, file))
+        heard[case.op].append(replace(witness, outcome=outcome))
+    by_id = {one.case.id: one for one in judged}
+    found = (cluster for cases in heard.values() for cluster in clusters(cases))
+    report.groups = [_group(subject, one, by_id) for one in sorted(found, key=lambda c: c.harm)]
     report.notes += excuses.notes()
     return Checked(subject.name, {one.case.id: one.outcome for one in judged}, excuses.reasons)
 
@@ -147,11 +162,21 @@ def _read_case(case: ExportedCase, file: Path, where: str) -> tuple[Call, set[st
     return call, set(tensors)
 
 
-def _assess(call: Call, written: Mapping[str, Array], accuracy: Sequence[str]) -> Outcome:
+def _judged(call: Call, written: Mapping[str, Array]) -> Results:
     # A backend with no gradients writes none. One that writes some must write them all.
     gradients = any(map(is_gradient, written))
-    wanted = [name for name in call.result_names if gradients or not is_gradient(name)]
-    return Assessor(call).assess({name: written.get(name) for name in wanted}, accuracy)
+    return {k: written.get(k) for k in call.result_names if gradients or not is_gradient(k)}
+
+
+def _readers(
+    case: ExportedCase, file: Path, output: Path
+) -> tuple[Callable[[], Call], Callable[[], Results]]:
+    """The call and its results are read again when wanted, as all would not fit in memory."""
+
+    def call() -> Call:
+        return _read_case(case, file, "")[0]
+
+    return call, lambda: _judged(call(), read_tensors(output)[0])
 
 
 def _count_unlisted(
@@ -175,19 +200,23 @@ def _some(names: set[str]) -> str:
     return ", ".join(sorted(names)[:_SHOWN_NAMES]) + ", ..." * (len(names) > _SHOWN_NAMES)
 
 
-def _group(subject: Subject, op: str, call: str, outcome: Outcome, where: str) -> Group:
+def _group(subject: Subject, cluster: Cluster, judged: Mapping[str, _Judged]) -> Group:
+    shown = min(cluster.typical, key=lambda case: (not case.ordinary, case.size < 50, case.size))
+    one, outcome = judged[shown.id], shown.outcome
+    call = shown.call() if one.witness else None
     return Group(
         backend=subject.name,
-        op=op,
+        op=one.case.op,
         status=outcome.status,
         symptom=outcome.symptom,
-        cause=outcome.cause.text if outcome.cause else None,
-        cause_id=outcome.cause.id if outcome.cause else None,
+        cause=cluster.cause.text if cluster.cause else None,
+        cause_id=cluster.cause.id if cluster.cause else None,
+        harm=cluster.harm,
         shared=[],
-        cases=[],
-        call=call,
-        values=[],
-        message=outcome.message,
-        replay=where,
+        cases=[case.id for case in cluster.cases],
+        call=str(call or shown.id),
+        values=shown_values(call, outcome) if call else [],
+        message=f"{outcome.message}\n{cluster.note}".strip(),
+        replay=f"see {one.file}",
         error_map=outcome.error_map,
     )

@@ -40,15 +40,19 @@ class CaseWorker(Worker):
         thorough: bool = False,
         passes: Sequence[Outcome] | None = None,
         keeping: bool = False,
+        tensors: bool = False,
     ) -> Outcome:
-        """`thorough` always seeks the cause. `keeping` keeps a process that may be unusable."""
+        """`thorough` seeks the cause by this case alone, and `tensors` brings a failure's back.
+
+        `keeping` keeps a process that may be unusable.
+        """
         if self._held > max(_RETIRE_BYTES, 1.5 * self._needed):
             self.close()
         profile = self.start()
         if isinstance(case, Sketch):
             self.history.append(case)
         try:
-            outcome = self.call(partial(run_case, case, thorough, passes))
+            outcome = self.call(partial(run_case, case, thorough, passes, tensors))
         except Lost as lost:
             return lost.outcome
         if isinstance(case, Sketch):

@@ -6,8 +6,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from opspec_conformance.causes.cause import NOT_REPEATED
 from opspec_conformance.check.known import FORMAT, Failure, kind_of
-from opspec_conformance.check.losses import EARLIER, NOT_REPEATED
+from opspec_conformance.check.losses import EARLIER
 from opspec_conformance.engine.outcome import Outcome, Status
 from opspec_conformance.reporting.text import plain
 

@@ -8,6 +8,7 @@ import typer
 
 from opspec_conformance.cli import failures, selecting
 from opspec_conformance.cli.common import (
+    Accept,
     Accuracy,
     Device,
     Html,
@@ -70,6 +71,7 @@ def check(
     device: Device = None,
     tf32: Tf32 = False,
     accuracy: Accuracy = None,
+    accept: Accept = None,
     json: Json = None,
     html: Html = None,
     junit: selecting.Junit = None,
@@ -78,6 +80,7 @@ def check(
     from opspec import BackendError
     from opspec.files import InputError
     from opspec_conformance.cases.plan import Selection
+    from opspec_conformance.causes.catalogue import acceptable
     from opspec_conformance.check.known import read_known
     from opspec_conformance.check.script import SAVED_NAMES
     from opspec_conformance.check.session import Session
@@ -91,7 +94,7 @@ def check(
     check_folder(save)
     selection = Selection(op or (), dtype or (), stratum or (), case or (), seed, _shard(shard))
     targets = [
-        Target(spec, device, tf32, accuracy=tuple(accuracy or ()))
+        Target(spec, device, tf32, accuracy=tuple(accuracy or ()), accept=acceptable(accept))
         for spec in dict.fromkeys(backends or _DEFAULT_BACKENDS)
     ]
     rerun = failures.read_failed(context, failed)
@@ -114,6 +117,7 @@ def check(
         debug=debug,
         failed=rerun,
     )
+    session.to_be_listed = write_known is not None
     with on_signals(session.limits.stop.set):  # an orderly stop, with a partial report
         with Progress(hidden=debug) as progress:
             session.start_task = progress.begin

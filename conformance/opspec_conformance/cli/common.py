@@ -9,6 +9,7 @@ from rich.console import Console
 from opspec_conformance.reporting.text import plain
 
 __all__ = [
+    "Accept",
     "Accuracy",
     "Device",
     "Html",
@@ -26,6 +27,10 @@ Json = Annotated[Path | None, typer.Option("--json", metavar="FILE", help="Write
 Html = Annotated[Path | None, typer.Option("--html", metavar="FILE", help="Write an HTML report.")]
 Device = Annotated[str | None, typer.Option("--device", metavar="cpu|cuda", help="Where to run.")]
 Tf32 = Annotated[bool, typer.Option("--tf32", help="Allow TF32, and judge by its bound.")]
+Accept = Annotated[
+    list[str] | None,
+    typer.Option("--accept", metavar="ID", help="Accept results that fit this cause. Repeatable."),
+]
 
 
 def _known_accuracies(names: list[str] | None) -> list[str]:

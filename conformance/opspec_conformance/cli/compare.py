@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 import typer
 
 from opspec_conformance.cli.common import (
+    Accept,
     Device,
     Html,
     Json,
@@ -68,24 +69,29 @@ def compare(
     ] = None,
     device: Device = None,
     tf32: Tf32 = False,
+    accept: Accept = None,
     json: Json = None,
     html: Html = None,
 ) -> None:
     """Find where a port first differs, and whether that is rounding or a fault."""
     from opspec.files import InputError
+    from opspec_conformance.causes.catalogue import acceptable
     from opspec_conformance.workers.target import Target
     from opspec_conformance.workers.worker import Limits, Worker
 
     def worker_for(name: str) -> Worker:
         return Worker(Target(name, device, tf32), Limits.of(timeout, math.inf, _CALL_SECONDS))
 
+    accepted = acceptable(accept)
     texts = (*files, *(actual or ()))
     inputs = [name for text in texts for name in (text, text.partition("=")[2])]
     check_writable(json, html, reads=[*inputs, *backend_files(on or ())])
     if op is not None:
         if html is not None:
             raise InputError("--html plots a model's layers, so it does not go with --op")
-        _one_op(op, files, attr or [], actual or [], dtype, on or [], worker_for, tf32, json)
+        _one_op(
+            op, files, attr or [], actual or [], dtype, on or [], worker_for, tf32, accepted, json
+        )
     elif attr or actual or dtype:
         raise InputError("--attr, --actual and --dtype go with --op")
     elif len(files) > 2:
@@ -95,13 +101,14 @@ def compare(
     elif device and not on:
         raise InputError("--device says where --on runs")
     else:
-        _traces(files, worker_for(on[0]) if on else None, tf32, json, html)
+        _traces(files, worker_for(on[0]) if on else None, tf32, accepted, json, html)
 
 
 def _traces(
     files: list[str],
     worker: "Worker | None",
     tf32: bool,
+    accept: tuple[str, ...],
     json: Path | None,
     html: Path | None,
 ) -> NoReturn:
@@ -120,7 +127,7 @@ def _traces(
         backend = Replayer(stack.enter_context(worker)) if worker else None
         progress = stack.enter_context(Progress())
         advance = progress.begin("judging calls", sum(len(side.calls) for side in sides))
-        auditor = Auditor(backend, ("tf32",) if tf32 else (), advance)
+        auditor = Auditor(backend, ("tf32",) if tf32 else (), advance, accept)
         if len(sides) == 1:
             report = audit_report(sides[0], auditor)
         else:
@@ -142,16 +149,18 @@ def _one_op(
     on: list[str],
     worker_for: Callable[[str], "Worker"],
     tf32: bool,
+    accept: tuple[str, ...],
     json: Path | None,
 ) -> NoReturn:
     from opspec import BackendError
     from opspec.runtime.loading import registered
+    from opspec_conformance.causes.catalogue import unused
     from opspec_conformance.compare import one_op
     from opspec_conformance.engine.assess import Assessor
     from opspec_conformance.engine.outcome import Status, Verdict
 
     call = one_op.read_call(op, files, attrs, dtype)
-    assessor, lines = Assessor(call), list[one_op.Line]()
+    assessor, lines = Assessor(call, accept=accept), list[one_op.Line]()
     if actual:
         yours, accuracy = one_op.named_arrays(actual, call.result_names), ("tf32",) * tf32
         lines += one_op.lines_of(
@@ -172,14 +181,15 @@ def _one_op(
                     continue
                 taken = any(line.backend == source for line in lines)
                 lines += one_op.lines_on(worker, name if taken else source, assessor)
+    notes = unused(accept, [cause for line in lines for cause in line.accepted])
     conclude(
         Verdict.of(line.status for line in lines),
-        lambda: _print_lines(str(call), lines),
+        lambda: _print_lines(str(call), lines, notes),
         (json, lambda: one_op.as_json(call, lines)),
     )
 
 
-def _print_lines(call: str, lines: list["Line"]) -> None:
+def _print_lines(call: str, lines: list["Line"], notes: list[str]) -> None:
     from rich.table import Table
     from rich.text import Text
 
@@ -193,3 +203,5 @@ def _print_lines(call: str, lines: list["Line"]) -> None:
     for line in lines:
         if line.detail:
             console.print(plain(f"{line.backend}: {line.detail}"))
+    for note in notes:
+        console.print(note)

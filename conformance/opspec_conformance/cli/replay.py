@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from opspec_conformance.cli.common import Accuracy, Device, Tf32, console, plain
+from opspec_conformance.cli.common import Accept, Accuracy, Device, Tf32, console, plain
 from opspec_conformance.cli.selecting import Timeout
 
 
@@ -16,9 +16,11 @@ def replay(
     device: Device = None,
     tf32: Tf32 = False,
     accuracy: Accuracy = None,
+    accept: Accept = None,
 ) -> None:
     """Run a saved case again."""
     from opspec.files import InputError
+    from opspec_conformance.causes.catalogue import acceptable, unused
     from opspec_conformance.check.worker import CaseWorker
     from opspec_conformance.engine.outcome import Status, Verdict
     from opspec_conformance.formats.casefile import load_call
@@ -29,14 +31,15 @@ def replay(
         case = file.with_suffix(".safetensors")
         raise InputError(f"{file}: run a saved script with Python, or replay {case}")
     call = load_call(file)
-    with CaseWorker(
-        Target(backend, device, tf32, accuracy=tuple(accuracy or ())),
-        Limits.of(timeout, 16, usual_seconds=600),
-    ) as worker:
+    target = Target(backend, device, tf32, tuple(accuracy or ()), acceptable(accept))
+    with CaseWorker(target, Limits.of(timeout, 16, usual_seconds=600)) as worker:
         outcome = worker.run(call)
     summary = {
         Status.PASS: f"at most {outcome.share:.1%} of a bound was used",
         Status.VACUOUS: "the bound of this case proves nothing",
+        Status.ACCEPTED: "the results are right but for this",
     }.get(outcome.status, outcome.title)
     console.print(plain(f"{call}\n{outcome.status}: {summary}\n{outcome.full_message}".strip()))
+    for line in unused(target.accept, [cause.id for cause in outcome.accepted]):
+        console.print(line)
     raise typer.Exit(Verdict.of([outcome.status]))

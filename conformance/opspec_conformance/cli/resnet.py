@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from opspec_conformance.cli.common import (
+    Accept,
     Device,
     Html,
     Json,
@@ -77,11 +78,13 @@ def resnet(
     ] = None,
     device: Device = None,
     tf32: Tf32 = False,
+    accept: Accept = None,
     json: Json = None,
     html: Html = None,
 ) -> None:
     """Train a ResNet eagerly and as a graph, and name the first layer that is wrong."""
     from opspec.files import InputError
+    from opspec_conformance.causes.catalogue import acceptable
     from opspec_conformance.engine.outcome import Verdict
     from opspec_conformance.formats import documents
     from opspec_conformance.resnet import report as reporting
@@ -116,6 +119,7 @@ def resnet(
     request = Request(
         given, mode or (), full, reference, weights, data, cases, baseline, save_baseline
     )
+    request.accept = acceptable(accept)
     # A baseline brings its own sizes, which may be the largest.
     pixels = MAX_PIXELS if baseline else (batch or 8) * (size or (224 if full else 64)) ** 2
     limits = Limits.of(timeout, math.inf, _STEP_SECONDS * max(1, pixels / _PIXELS_IN_THAT_TIME))

@@ -13,6 +13,7 @@ from opspec.spec.call import Call
 from opspec.spec.dtypes import Array
 from opspec.spec.rounding import ACCURACIES
 from opspec.trace.tensors import to_array
+from opspec_conformance.causes.catalogue import acceptable
 from opspec_conformance.engine.assess import Assessor
 from opspec_conformance.engine.outcome import Status
 
@@ -24,14 +25,15 @@ def assert_conforms(
     *args: Any,
     grad: Any = None,
     accuracy: Sequence[str] = (),
+    accept: Sequence[str] = (),
     **kwargs: Any,
 ) -> float:
     """Assert that `actual` is `op(*args, **kwargs)` but for rounding. There is no tolerance to set.
 
     Tensors may be NumPy's, torch's, Paddle's or JAX's. `actual` is the result, the tuple that the
     op returns, or a dict such as `{"y": y, "grad_x": dx}`; gradients need the incoming `grad`.
-    `accuracy` may hold "rounds-once", "tf32" and "winograd". Returns the largest share of a bound
-    that was used.
+    `accuracy` may hold "rounds-once", "tf32" and "winograd", and `accept` the ids of causes that
+    are no fault. Returns the largest share of a bound that was used.
     """
     __tracebackhide__ = True
     spec = OPS.find(op)
@@ -47,14 +49,14 @@ def assert_conforms(
     arrays = {name: _array(tensor) for name, tensor in actual.items()}
     if grad is None and any(map(is_gradient, arrays)):
         raise SpecError(f"{op}: judging a gradient needs the incoming one, as grad=")
-    outcome = Assessor(call).assess(arrays, accuracy)
+    outcome = Assessor(call, accept=acceptable(accept)).assess(arrays, accuracy)
     if outcome.status is Status.VACUOUS:
         raise AssertionError(
             f"{call} proves nothing: no result was given, or its bound admits nearly any answer"
         )
     if outcome.is_bad:
         lines = [f"{call} differs from the reference by more than rounding"]
-        lines += [finding.describe() for finding in outcome.faults]
+        lines += outcome.message.splitlines()
         if outcome.cause is not None:
             lines.append(f"likely cause: {outcome.cause}")
         raise AssertionError("\n  ".join(lines))

@@ -11,6 +11,7 @@ from opspec.errors import SpecError
 from opspec.spec.call import Call
 from opspec.spec.dtypes import widen
 from opspec.spec.op import Attrs, describe
+from opspec_conformance.causes.normalisation import BIASED, MOMENTUM_REVERSED, UNBIASED
 from opspec_conformance.compare.pair import Pair
 
 _SAME_RESULT = 0.02
@@ -23,6 +24,7 @@ class Mismatch:
     message: str
     # The outputs that the reference computes differently for it, on this call's inputs.
     changes: frozenset[str]
+    causes: tuple[str, ...] = ()  # the ids that accept it
 
 
 def mismatches(pair: Pair) -> Iterator[Mismatch]:
@@ -36,16 +38,20 @@ def mismatches(pair: Pair) -> Iterator[Mismatch]:
     for name in names:
         if name != "unbiased":
             message = f"{name} {_show(ours[name])} against {_show(theirs[name])}"
+            causes: tuple[str, ...] = ()
             if name == "momentum" and _equal(name, ours[name], 1 - theirs[name]):
+                causes = (MOMENTUM_REVERSED.id,)
                 message += " (as the weight of the new value; Paddle's argument weights the old)"
-            yield Mismatch(name, "attribute", message, _changes(pair, name, theirs[name]))
+            yield Mismatch(name, "attribute", message, _changes(pair, name, theirs[name]), causes)
         elif ours["training"] and "running_var" in pair.a.inputs:
             biased, unbiased = pair.sides[::-1] if ours[name] else pair.sides
             message = (
                 f"{biased.label} ({biased.trace.summary.producer}) stores the biased running "
-                f"variance, and {unbiased.label} the unbiased one"
+                f"variance, and {unbiased.label} the unbiased one [{BIASED.id}]"
             )
-            yield Mismatch(name, "convention", message, frozenset({"running_var"}))
+            yield Mismatch(
+                name, "convention", message, frozenset({"running_var"}), (BIASED.id, UNBIASED.id)
+            )
 
 
 def _in_layout_of_a(pair: Pair) -> Attrs:

@@ -28,6 +28,7 @@ class Auditor:
     backend: Replayer | None = None
     accuracy: Sequence[str] = ()
     tick: Tick = lambda: None
+    accept: Sequence[str] = ()
     _faults: int = 0
 
     def audit(self, side: Side) -> dict[Node, Outcome]:
@@ -40,7 +41,8 @@ class Auditor:
         return outcomes
 
     def _judge(self, side: Side, node: Node, accuracy: tuple[str, ...]) -> Outcome:
-        assessor, diagnose = Assessor(side.trace.call(node)), self._faults < _CAUSES_NAMED
+        assessor = Assessor(side.trace.call(node), accept=self.accept)
+        diagnose = self._faults < _CAUSES_NAMED
         if self.backend is None:
             names = [name for name in node.outputs if node.grad or not is_gradient(name)]
             actual = {name: side.load(node.outputs[name]) for name in names}
@@ -59,7 +61,7 @@ def share_of(outcome: Outcome | None) -> float | None:
 
 def kernel_fault(side: Side, call: Node, outcome: Outcome, row: int, where: str) -> Difference:
     if outcome.faults:
-        cause = f"; {outcome.cause}" if outcome.cause else ""
+        cause = f"; {outcome.diagnosis}" if outcome.diagnosis else ""
         what = f"is outside its bound: {outcome.faults[0].describe()}{cause}"
     else:
         what = f"{'raised' if outcome.status is Status.ERROR else 'failed:'} {brief(outcome)}"
@@ -72,6 +74,11 @@ def kernel_fault(side: Side, call: Node, outcome: Outcome, row: int, where: str)
         row=row,
         backward=outcome.fails_only_backward,
     )
+
+
+def accepted_calls(side: Side, outcomes: dict[Node, Outcome]) -> list[tuple[str, str]]:
+    """Each accepted cause's id, with a layer that needed it."""
+    return [(cause.id, side.name(call)) for call, one in outcomes.items() for cause in one.accepted]
 
 
 def brief(outcome: Outcome) -> str:
@@ -133,7 +140,7 @@ def audit_report(side: Side, auditor: Auditor) -> CompareReport:
         [checked],
         unchecked,
         accuracy_notes(side, auditor),
-    )
+    ).accepting(auditor.accept, accepted_calls(side, outcomes))
 
 
 def accuracy_notes(side: Side, auditor: Auditor) -> list[str]:

@@ -41,6 +41,7 @@ class Line:
     error: float | None = None
     share: float | None = None
     detail: str = ""
+    accepted: tuple[str, ...] = ()  # the ids of the causes that the status "accepted" rests on
 
 
 def read_arrays(path: Path) -> dict[str | None, Array]:
@@ -129,15 +130,18 @@ def lines_of(
         yield Line(source, outcome.status, detail=brief(outcome))
     for finding in outcome.findings:
         error = None
-        if finding.has_values:
+        if finding.has_values and not finding.accepted:
             right = assessor.expected(actual, accuracy)[finding.tensor].value
             with np.errstate(all="ignore"):
                 gaps = np.abs(np.asarray(actual[finding.tensor], np.float64) - right)
             error = float(np.nanmax(gaps, initial=0))
         detail = "" if finding.ok else finding.describe()
-        if outcome.cause and finding is outcome.faults[0]:
-            detail += f"; {outcome.cause}"
-        yield Line(source, finding.status, finding.tensor, error, finding.share, detail)
+        if outcome.diagnosis and finding is outcome.faults[0]:
+            detail += f"; {outcome.diagnosis}"
+        if finding.accepted:
+            detail = f"{finding.tensor}: accepted: {'; '.join(map(str, outcome.accepted))}"
+        ids = tuple(cause.id for cause in outcome.accepted if finding.accepted)
+        yield Line(source, finding.status, finding.tensor, error, finding.share, detail, ids)
 
 
 def lines_on(worker: Worker, source: str, assessor: Assessor) -> list[Line]:

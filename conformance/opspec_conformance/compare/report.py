@@ -23,7 +23,8 @@ def headline(report: CompareReport) -> str:
         return "Nothing was checked."
     share, place = report.largest_share
     used = f"{share:.0%}, at {place}" if share >= 0.005 else "under 1%"
-    return f"Nothing but rounding. The largest share of a bound that was used is {used}."
+    besides = f" and the accepted {', '.join(report.accepted)}" if report.accepted else ""
+    return f"Nothing but rounding{besides}. The largest share of a bound that was used is {used}."
 
 
 def grouped(report: CompareReport) -> list[tuple[Difference, str]]:

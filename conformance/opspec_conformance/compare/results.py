@@ -1,8 +1,12 @@
 """What an audit or a comparison found."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Self
 
+from opspec_conformance.causes.catalogue import unused
 from opspec_conformance.engine.outcome import Verdict
+from opspec_conformance.reporting.accepted import accepted_layers
 
 # The verdict's first words, by kind of difference.
 KINDS = {
@@ -60,10 +64,18 @@ class CompareReport:
     checked: list[str]
     unchecked: list[str]
     notes: list[str] = field(default_factory=list)
+    # The layers that needed each accepted cause, by its id.
+    accepted: dict[str, list[str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         # As they happened: the forward pass in order, then the backward pass in reverse.
         self.differences.sort(key=lambda d: (d.backward, -d.row if d.backward else d.row))
+
+    def accepting(self, asked: Sequence[str], uses: Sequence[tuple[str, str]]) -> Self:
+        for cause, layer in dict.fromkeys(uses):
+            self.accepted.setdefault(cause, []).append(layer)
+        self.notes[:0] = accepted_layers(self.accepted) + unused(asked, self.accepted)
+        return self
 
     @property
     def largest_share(self) -> tuple[float, str] | None:

@@ -10,12 +10,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from opspec.expected import is_gradient
 from opspec.ops import OPS
 from opspec.trace.calls import OUTPUT, Node
 from opspec_conformance.compare.align import align
 from opspec_conformance.compare.attributes import mismatches
 from opspec_conformance.compare.audit import (
     Auditor,
+    accepted_calls,
     accuracy_notes,
     coverage,
     kernel_fault,
@@ -48,6 +50,11 @@ class _Comparison:
     def __init__(self, a: Side, b: Side, auditor: Auditor) -> None:
         self.sides, self.auditor = (a, b), auditor
         self.outcomes = [auditor.audit(side) for side in self.sides]
+        self.accepted = [
+            use
+            for one in zip(self.sides, self.outcomes, strict=True)
+            for use in accepted_calls(*one)
+        ]
         self.partners = align(a, b)
         self.rows: list[Row] = []
         self.pairs: dict[Node, Pair] = {}
@@ -137,7 +144,10 @@ class _Comparison:
             difference = pair.difference(
                 item.kind, item.message + self._pad_context(pair, item.name)
             )
-            if item.changes:
+            accepted = [cause for cause in item.causes if cause in self.auditor.accept]
+            if item.changes and accepted:
+                self.accepted.append((accepted[0], difference.layer))
+            elif item.changes:
                 found.append(difference)
             else:
                 self.notes.append(f"{difference}, which changes nothing in this run")
@@ -148,7 +158,13 @@ class _Comparison:
         changed |= any("y" in item.changes for item in attributes)
         if not watching or changed or fused or pair.row in self.spoiled:
             return changed
-        return self._accept(pair)
+        # An accepted cause is no rounding, so it must not widen what rounding is said to explain.
+        moved = "y" in self._accepted_tensors(pair) and pair.apart > self._limit(pair)
+        return moved or self._accept(pair)
+
+    def _accepted_tensors(self, pair: Pair) -> set[str]:
+        ends = (all_.get(call) for all_, call in zip(self.outcomes, (pair.a, pair.b), strict=True))
+        return {f.tensor for end in ends if end for f in end.findings if f.accepted}
 
     def _accept(self, pair: Pair) -> bool:
         """Take the results to differ by rounding, unless that made only one of them infinite."""
@@ -275,7 +291,8 @@ class _Comparison:
                 last = len(self.rows) - 1
                 self.differences.append(Difference("attribute", "the loss", losses, row=last))
         sides = [f"{side.label}: {side}" for side in self.sides]
-        return CompareReport(sides, self.rows, self.differences, checked, unchecked, self.notes)
+        report = CompareReport(sides, self.rows, self.differences, checked, unchecked, self.notes)
+        return report.accepting(self.auditor.accept, self.accepted)
 
     def _compare_gradients(self, checked: list[str], unchecked: list[str]) -> bool:
         """Whether they were seen to agree."""
@@ -283,7 +300,17 @@ class _Comparison:
         found = backward.first_difference()
         # A faulty gradient kernel has been named already, and explains what lies upstream.
         explained = found and any(d.backward and d.row > found.row for d in self.differences)
-        self.differences += [found] if found and not explained else []
+        later = (pair for pair in self.plain if found and pair.row > found.row)
+        if (
+            found
+            and not explained
+            and any(any(map(is_gradient, self._accepted_tensors(p))) for p in later)
+        ):
+            unchecked.append(
+                f"the gradients from {found.layer} back, which an accepted cause moves"
+            )
+        elif found and not explained:
+            self.differences.append(found)
         for row, apart in backward.apart.items():
             self.rows[row] = replace(self.rows[row], gradient_difference=apart)
         checked.append(f"{counted(backward.compared, 'incoming gradient')} compared by value")

@@ -17,9 +17,9 @@ from opspec import Backend, Unsupported
 from opspec.expected import Expected, is_gradient
 from opspec.spec.call import Call
 from opspec.spec.dtypes import Array, name_of
-from opspec_conformance.causes.cause import Cause
+from opspec_conformance.causes.cause import BROKEN_CONTRACT, Cause, undecided_between
 from opspec_conformance.engine import controls
-from opspec_conformance.engine.causes import name_cause
+from opspec_conformance.engine.causes import Trial
 from opspec_conformance.engine.execute import (
     Arrays,
     EarlierCallFailed,
@@ -45,10 +45,13 @@ class Assessor:
     """Assesses any number of results of one call. The reference runs once for each accuracy.
 
     `passes` are other backends' outcomes on the call: the same bits get the same verdict again.
+    `accept` has the ids of causes that are no fault.
     """
 
-    def __init__(self, call: Call, passes: Sequence[Outcome] | None = None) -> None:
-        self.call, self._passes = call, passes
+    def __init__(
+        self, call: Call, passes: Sequence[Outcome] | None = None, accept: Sequence[str] = ()
+    ) -> None:
+        self.call, self._passes, self._accept = call, passes, accept
         self._expected: dict[tuple[bool, tuple[str, ...]], dict[str, Expected]] = {}
 
     def expected(self, results: Results, accuracy: Sequence[str]) -> dict[str, Expected]:
@@ -67,11 +70,12 @@ class Assessor:
             backend, partial(execute, backend, call), results, diagnose and not special
         )
         if first.is_bad and special:
+            alike = partial(Assessor, accept=self._accept)
             return controls.attribute(
                 call,
                 first,
-                lambda other: Assessor(other).attempt(backend, diagnose),
-                lambda other: Assessor(other)._run(backend, partial(execute, backend, other), {}),
+                lambda other: alike(other).attempt(backend, diagnose),
+                lambda other: alike(other)._run(backend, partial(execute, backend, other), {}),
             )
         if call.runs == 1 or first.status is Status.UNSUPPORTED:
             return first
@@ -136,16 +140,29 @@ class Assessor:
         expected = self.expected(results, accuracy)
         findings = judge(expected, results)
         faults = [finding for finding in findings if not finding.ok]
+        accepted: list[Cause] = []
+        if faults and self._accept:
+            trial = Trial(self.call, results, faults, accuracy, expected, both_passes=True)
+            accepted, excused = trial.accepted(self._accept)
+            findings = tuple(excused.get(finding.tensor, finding) for finding in findings)
+            faults = [finding for finding in findings if not finding.ok]
+        if accepted and not faults:
+            text = "; ".join(map(str, accepted))
+            return Outcome(Status.ACCEPTED, text, findings=findings, accepted=tuple(accepted))
         if not faults:
             informative = any(finding.informative for finding in findings)
             return Outcome(Status.PASS if informative else Status.VACUOUS, findings=findings)
-        first = faults[0]
+        first, lines = faults[0], [fault.describe() for fault in faults]
+        causes = Trial(self.call, results, faults, accuracy, expected).causes() if diagnose else []
+        lines += [undecided_between(causes)] * (len(causes) > 1)
         return Outcome(
             Status.FAIL,
-            "\n".join(fault.describe() for fault in faults),
+            "\n".join(lines),
             f"wrong {first.tensor}" + ("" if first.has_values else f" ({first.kind})"),
-            name_cause(self.call, results, expected, faults, accuracy) if diagnose else None,
+            causes[0] if len(causes) == 1 else None,
             findings,
+            rivals=tuple(causes) if len(causes) > 1 else (),
+            accepted=tuple(accepted),
             error_map=_error_map(first.tensor, expected[first.tensor], results[first.tensor])
             if first.has_values
             else None,
@@ -170,7 +187,7 @@ def _same_bits(first: Results, second: Results) -> bool:
 
 
 def _misbehaved(fault: Misbehaviour, in_backward: bool) -> Outcome:
-    cause = Cause("broken-contract", str(fault))
+    cause = replace(BROKEN_CONTRACT, text=str(fault))
     return Outcome(Status.FAIL, str(fault), fault.subject, cause, stopped_in_backward=in_backward)
 
 

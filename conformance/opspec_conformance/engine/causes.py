@@ -1,195 +1,257 @@
-"""Name the convention that a wrong result follows, when it follows a known one."""
+"""Hold the theories of an op's faults against one call's results."""
 
-import inspect
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from functools import cached_property, partial
+from itertools import combinations
 
 import numpy as np
 
 from opspec.expected import Expected, is_gradient
 from opspec.spec.call import Call
-from opspec.spec.dtypes import FORMATS, HALVES, Array, round_to, widen
-from opspec.spec.op import describe
-from opspec.spec.rounding import magnitude
-from opspec_conformance.cases.families import FAMILIES
-from opspec_conformance.cases.views import lay_out
-from opspec_conformance.causes import classifier, elementwise, normalisation, pad, windows
-from opspec_conformance.causes.cause import Cause, Convention
+from opspec.spec.chain import Chain
+from opspec.spec.dtypes import FORMATS, Array, round_to, widen
+from opspec_conformance.causes.catalogue import theories_of
+from opspec_conformance.causes.cause import Cause
+from opspec_conformance.causes.theory import Expect, Prediction, Tensors, Theory, evaluate, moved
+from opspec_conformance.engine.controls import stages_alone
 from opspec_conformance.engine.judge import Results, expected_for, judge
-from opspec_conformance.engine.outcome import Finding, Kind, Status
+from opspec_conformance.engine.outcome import Finding, Kind
 
-# What a convention raises when it does not apply: an absent input, a shape that does not fit.
-_DOES_NOT_APPLY = (ValueError, LookupError, TypeError, ZeroDivisionError, AttributeError)
+# A fit counts as proof when the odds against luck are two to this power.
+PROOF_BITS = 10.0
+# What a model raises when it does not apply: an absent input, a shape that does not fit.
+_DOES_NOT_APPLY = (ValueError, LookupError, TypeError, ZeroDivisionError)
+_MOST_AT_ONCE = 4  # accepted causes in one call
+_WEIGHED_ELEMENTS = 4096
 
 
-def name_cause(
-    call: Call,
-    actual: Results,
-    expected: Mapping[str, Expected],
-    faults: Sequence[Finding],
-    accuracy: Sequence[str],
-) -> Cause | None:
-    """The first known convention under which every wrong tensor would be right."""
-    # A wrong forward pass explains wrong gradients, so it is judged alone.
-    faults = [fault for fault in faults if not is_gradient(fault.tensor)] or faults
-    if any(fault.kind in (Kind.MISSING, Kind.EXTRA, Kind.DTYPE) for fault in faults):
+class Relation(Enum):
+    FITS = auto()  # it predicts every wrong tensor
+    REFUTED = auto()  # it predicts a wrong result, and the backend's is another
+    SILENT = auto()
+
+
+@dataclass(frozen=True)
+class Weight:
+    relation: Relation
+    bits: float = 0.0  # how unlikely a fit is by luck
+
+
+def predict(
+    theories: Sequence[Theory], call: Call, actual: Tensors, expect: Expect
+) -> Prediction | None:
+    """The results under all these theories at once. None if one of them does not apply."""
+    applied: set[Theory] = set()
+
+    def under(theory: Theory, inner: Expect, one: Call) -> Prediction:
+        found = theory.model(one, actual, inner)
+        if found is None:
+            return inner(one)
+        applied.add(theory)
+        return found
+
+    for theory in sorted(theories, key=lambda theory: theory.stage):
+        expect = partial(under, theory, expect)
+    try:
+        with np.errstate(all="ignore"):
+            found = expect(call)
+    except _DOES_NOT_APPLY:
         return None
-    if any(expected[fault.tensor].dtype not in FORMATS for fault in faults):
-        return None
-    wrong = {fault.tensor: np.asarray(actual[fault.tensor]) for fault in faults}
-    with np.errstate(all="ignore"):
-        if cause := _non_finite(call, faults, expected, wrong):
-            return cause
-        for name, convention in _conventions(call):
-            try:
-                if _fits(convention(call, wrong), expected, wrong, accuracy):
-                    return name
-            except _DOES_NOT_APPLY:
-                continue
-        if any(fault.kind is Kind.SHAPE for fault in faults):
-            return None
-        return _scaled(expected, wrong) or _less_precise(call, wrong, accuracy)
+    return found if len(applied) == len(theories) else None
 
 
-def _fits(
-    other: Any, expected: Mapping[str, Expected], wrong: dict[str, Array], accuracy: Any
-) -> bool:
-    if isinstance(other, Call):
-        attrs = other.op.check(*map(describe, other.inputs), **other.public_attrs)
-        other = replace(other, attrs=attrs)
-        if other.grad is not None and other.grad.shape != other.results["y"].shape:
-            other = replace(other, grad=None)
-        alternative = expected_for(other, wrong, accuracy)
-    elif isinstance(other, dict):
-        predicted = {name: round_to(other[name], expected[name].dtype) for name in wrong}
-        if all(finding.ok for finding in judge({n: expected[n] for n in wrong}, predicted)):
-            return False  # it agrees with the spec here, and could only fit by its wider bound
-        alternative = {name: _like(expected[name], value) for name, value in other.items()}
-    else:
-        return bool(other)
-    return _explains(alternative, wrong)
+class Trial:
+    """One call's results, for theories to explain.
 
+    A wrong forward pass explains wrong gradients, so only the first wrong pass is looked at.
+    """
 
-def _explains(alternative: Mapping[str, Expected], wrong: Mapping[str, Array]) -> bool:
-    return all(finding.status is Status.PASS for finding in judge(alternative, wrong))
-
-
-def _like(expected: Expected, value: Array) -> Expected:
-    """Other values, with the bound of the right ones and their own rounding."""
-    rounding = 4 * FORMATS[expected.dtype].u * np.nan_to_num(np.abs(value), posinf=0)
-    return replace(expected, value=np.asarray(value), bound=expected.bound + rounding)
-
-
-def _conventions(call: Call) -> Iterator[tuple[Cause, Convention]]:
-    if call.views:
-        yield (
-            Cause("strides-ignored", "strides are ignored: a view is read as if it were dense"),
-            _read_densely,
-        )
-        yield (
-            Cause("offset-ignored", "a view's offset into its storage is ignored"),
-            lambda p, _: _read_densely(p, _, True),
-        )
-    for module in (classifier, elementwise, normalisation, pad, windows):
-        yield from module.BY_OP.get(call.op.name, {}).items()
-    if call.op.name in FAMILIES:
-        yield from FAMILIES[call.op.name].conventions.items()
-    for name, parameter in call.op.signature.parameters.items():
-        value, word = call.attrs.get(name), name.replace("_", "-")
-        if name in call.op.optional:
-            yield Cause(f"{word}-ignored", f"{name} is ignored"), _changed({name: None})
-        elif name in call.attrs and parameter.default is not inspect.Parameter.empty:
-            yield (
-                Cause(f"{word}-ignored", f"{name} is ignored"),
-                _changed(**{name: parameter.default}),
-            )
-        if isinstance(value, tuple) and name in ("kernel", "stride", "dilation", "padding"):
-            yield (
-                Cause(f"{word}-swapped", f"the height and width of {name} are swapped"),
-                _changed(**{name: value[::-1]}),
-            )
-            yield (
-                Cause(f"{word}-square", f"the height of {name} serves for both axes"),
-                _changed(**{name: value[:1] * 2}),
-            )
-
-
-def _changed(tensors: dict[str, Any] | None = None, /, **attrs: Any) -> Convention:
-    return lambda call, _: call.with_tensors(**tensors or {}).with_attrs(**attrs)
-
-
-def _read_densely(call: Call, actual: Any, from_start: bool = False) -> Call:
-    tensors = {}
-    for name, kind in call.views.items():
-        view = lay_out(call.tensors[name], kind)
-        if isinstance(view.base, np.ndarray):
-            memory = view.base.ravel("K")
-            start = 0 if from_start else (view.ctypes.data - memory.ctypes.data) // view.itemsize
-            tensors[name] = memory[start : start + view.size].reshape(view.shape)
-    return call.with_tensors(**tensors)
-
-
-def _non_finite(
-    call: Call, faults: Sequence[Finding], expected: Mapping[str, Expected], wrong: Any
-) -> Cause | None:
-    if any(fault.kind is Kind.SHAPE for fault in faults):
-        return None
-    masks = {name: expected[name].share_of_bound(array) > 1 for name, array in wrong.items()}
-    right = np.concatenate([expected[name].value[mask] for name, mask in masks.items()])
-    got = np.concatenate([widen(wrong[name])[mask] for name, mask in masks.items()])
-    inputs = np.concatenate([np.ravel(widen(array)) for array in call.tensors.values()])
-    if np.isnan(right).all() and np.isnan(inputs).any():
-        return Cause("nan-dropped", "NaN is dropped: it must propagate")
-    near_overflow = np.abs(inputs).max() > FORMATS[call.dtype].max / 8
-    if np.isfinite(inputs).all() and near_overflow and not np.isfinite(got).any():
-        return Cause("early-overflow", "an intermediate value overflows, though the result fits")
-    return None
-
-
-def _scaled(expected: Mapping[str, Expected], wrong: Mapping[str, Array]) -> Cause | None:
-    name = next(iter(wrong))
-    right, got = expected[name].value, widen(wrong[name])
-    if np.count_nonzero(right) < 3 or not np.isfinite(right).all():
-        return None
-    factor = float(np.sum(right * got) / np.sum(right * right))
-    bound = expected[name].bound * max(abs(factor), 1)
-    fits = _explains(
-        {name: _like(replace(expected[name], bound=bound), right * factor)}, {name: wrong[name]}
-    )
-    if factor == 0 and not got.any():
-        return Cause("all-zeros", f"{name} is all zeros")
-    beyond_rounding = abs(factor - 1) > max(1e-3, 4 * FORMATS[expected[name].dtype].u)
-    return (
-        Cause("constant-factor", f"{name} is off by a constant factor")
-        if fits and beyond_rounding
-        else None
-    )
-
-
-def _less_precise(call: Call, wrong: Mapping[str, Array], accuracy: Any) -> Cause | None:
-    if call.dtype == "float32" and _explains(expected_for(call, wrong, ("tf32",)), wrong):
-        # Only an error far above float32's own is evidence of ten-bit operands.
-        if any(f.share > 20 for f in judge(expected_for(call, wrong, accuracy), wrong)):
-            return Cause(
-                "tf32",
-                'the error is the size of TF32\'s: turn it off, or declare accuracy = ("tf32",)',
-            )
-        return None
-    if call.dtype in HALVES:
-        summed = _explains(expected_for(call, wrong, (*accuracy, "narrow-sums")), wrong)
-        text = f"the error is the size of sums held in {call.dtype}"
-        return Cause("narrow-sums", text) if summed else None
-    if call.dtype == "float64":
-        floats = {k: v for k, v in call.tensors.items() if v.dtype == np.float64}
-        narrow = call.with_tensors(**{k: round_to(v, "float32") for k, v in floats.items()})
-        loose = {
-            name: replace(
-                item, dtype="float64", bound=item.bound + 2.0**-21 * magnitude(item.value)
-            )
-            for name, item in expected_for(narrow, wrong, accuracy).items()
+    def __init__(
+        self,
+        call: Call,
+        results: Results,
+        faults: Sequence[Finding],
+        accuracy: Sequence[str],
+        expected: Mapping[str, Expected] | None = None,
+        both_passes: bool = False,
+    ) -> None:
+        forward = [fault for fault in faults if not is_gradient(fault.tensor)]
+        self.faults = faults if both_passes else forward or faults
+        passes = {is_gradient(fault.tensor) for fault in self.faults}
+        self.call, self._accuracy = call if True in passes else replace(call, grad=None), accuracy
+        self.actual = {
+            name: np.asarray(array)
+            for name, array in results.items()
+            if array is not None and (both_passes or is_gradient(name) in passes)
         }
-        if _explains(loose, wrong):
-            text = "the error is the size of float32's: a value or an attribute passes through it"
-            return Cause("through-float32", text)
-    return None
+        expected = expected or expected_for(self.call, None, accuracy)
+        self.right = {k: v for k, v in expected.items() if True in passes or not is_gradient(k)}
+
+    @cached_property
+    def is_open(self) -> bool:
+        """Whether any theory could apply: none is about a missing tensor or its type."""
+        return all(
+            fault.kind not in (Kind.MISSING, Kind.EXTRA, Kind.DTYPE)
+            and self.right[fault.tensor].dtype in FORMATS
+            for fault in self.faults
+        )
+
+    def _expect(self, call: Call) -> Prediction:
+        return self.right if call is self.call else expected_for(call, None, self._accuracy)
+
+    def _expect_roughly(self, call: Call) -> Prediction:
+        """Bounds cost most of the reference's time, so these are the spec's own, or none."""
+        if call is self.call:
+            return self.right
+        found = {}
+        for name, value in evaluate(call).items():
+            like = self.right[name]
+            bound = like.bound if like.bound.shape == value.shape else np.zeros(value.shape)
+            found[name] = Expected(value, bound, like.dtype)
+        return found
+
+    def may_fit(self, theory: Theory) -> bool:
+        """A quick test: whether the theory comes closer than the spec on the worst element."""
+        if not self.is_open:
+            return False
+        fault = self.faults[0]
+        found = predict([theory], self.call, self.actual, self._expect_roughly) or {}
+        other, got = found.get(fault.tensor), self.actual[fault.tensor]
+        if other is None or other.value.shape != got.shape:
+            return False
+        if not fault.position or theory.proven:
+            return True
+        value, stored = (
+            other.value[fault.position],
+            round_to(other.value[fault.position], other.dtype),
+        )
+        if not np.isfinite([fault.actual, fault.expected, value]).all():
+            return bool(np.isfinite(float(stored)) == np.isfinite(fault.actual))
+        return bool(abs(value - fault.actual) < abs(fault.expected - fault.actual))
+
+    def weigh(self, theory: Theory) -> Weight:
+        found = predict([theory], self.call, self.actual, self._expect) if self.is_open else None
+        if found is None:
+            return Weight(Relation.SILENT)
+        found, wrong = self.right | found, {fault.tensor for fault in self.faults}
+        # Each gradient may have a kernel of its own, so a right one says nothing of the others.
+        names = [k for k in self.actual if k in wrong or (k in found and not is_gradient(k))]
+        misfits = [name for name in names if not self._fits(name, found[name])]
+        if any(differ(self.right[name], found[name]) for name in misfits):
+            return Weight(Relation.REFUTED)
+        if wrong.intersection(misfits):
+            return Weight(Relation.SILENT)
+        bits = sum(_bits(self.right[name], found[name], self.actual[name]) for name in wrong)
+        return Weight(Relation.FITS, PROOF_BITS if theory.proven else bits)
+
+    def _fits(self, name: str, other: Expected) -> Finding | None:
+        """The tensor's finding under `other` if it passes, and not for want of a bound."""
+        got, right = self.actual[name], self.right[name]
+        (finding,) = judge({name: other}, {name: got})
+        if finding.ok and right.value.shape == got.shape:
+            unbounded = np.isinf(other.bound) & (right.share_of_bound(got) > 1)
+            if unbounded.any() or (right.proves_something and not other.proves_something):
+                return None
+        return finding if finding.ok else None
+
+    def candidates(self) -> list[Theory]:
+        return [theory for theory in theories_of(self.call.op) if self.may_fit(theory)]
+
+    def causes(self) -> list[Cause]:
+        """The cause that the results prove, or those that they cannot tell apart."""
+        weights = {theory: self.weigh(theory) for theory in self.candidates()}
+        fitting = [theory for theory in weights if weights[theory].relation is Relation.FITS]
+        proved = [theory for theory in fitting if weights[theory].bits >= PROOF_BITS]
+        if any(not theory.describes for theory in proved):
+            proved = [theory for theory in fitting if not theory.describes]
+        return list(dict.fromkeys(theory.cause for theory in proved))
+
+    def accepted(self, ids: Sequence[str]) -> tuple[list[Cause], dict[str, Finding]]:
+        """The causes among `ids` that explain wrong tensors whole, and those tensors' findings."""
+        op = self.call.op
+        known = list(_of_chain(self.call, op) if isinstance(op, Chain) else theories_of(op))
+        known = [theory for theory in known if theory.cause.id in ids and theory.sharp]
+        causes: dict[Cause, None] = {}
+        findings: dict[str, Finding] = {}
+        pending = [
+            fault.tensor
+            for fault in self.faults
+            if fault.kind not in (Kind.MISSING, Kind.EXTRA, Kind.DTYPE)
+        ]
+        for count in range(1, _MOST_AT_ONCE + 1):
+            for chosen in combinations(known, count):
+                if not pending:
+                    return list(causes), findings
+                if len({theory.cause for theory in chosen}) < count:
+                    continue
+                found = predict(chosen, self.call, self.actual, self._expect) or {}
+                for name in [name for name in pending if name in found]:
+                    if finding := self._fits(name, found[name]):
+                        pending.remove(name)
+                        findings[name] = replace(finding, accepted=True)
+                        causes |= dict.fromkeys(theory.cause for theory in chosen)
+        return list(causes), findings
+
+
+def _of_chain(call: Call, chain: Chain) -> Iterator[Theory]:
+    """Its stages' theories, as far as they change only what a stage stores."""
+    for stage, alone in zip(chain.stages, stages_alone(call, chain), strict=True):
+        names = dict(zip(stage.op.inputs, stage.inputs, strict=True))
+        stored = {own: name for own in stage.op.state if (name := names[own]) is not None}
+        for theory in theories_of(stage.op) if stored else ():
+            model = partial(_stored_otherwise, theory, replace(alone, grad=None), stored)
+            yield replace(theory, model=model)
+
+
+def _stored_otherwise(
+    theory: Theory, alone: Call, stored: dict[str, str], call: Call, actual: Tensors, expect: Expect
+) -> Prediction | None:
+    right, other = expected_for(alone), predict([theory], alone, {}, expected_for)
+    if other is None:
+        return None
+    found = dict(expect(call))
+    for own, name in stored.items():
+        value = found[name].value + (other[own].value - right[own].value)
+        found[name] = moved(found[name], value, other[own].bound)
+    return found
+
+
+def differ(right: Expected, other: Expected) -> bool:
+    """Whether no result can meet both."""
+    if right.value.shape != other.value.shape:
+        return True
+    with np.errstate(all="ignore"):
+        both = replace(right, bound=right.bound + other.bound)
+        return bool((both.share_of_bound(round_to(other.value, right.dtype)) > 1).any())
+
+
+def spoils(theory: Theory, call: Call, names: Sequence[str], accuracy: Sequence[str]) -> bool:
+    """Whether a backend with this cause would have to get one of these tensors wrong."""
+    right = expected_for(call, names, accuracy)
+    call = call if any(map(is_gradient, right)) else replace(call, grad=None)
+    actual = {name: round_to(item.value, item.dtype) for name, item in right.items()}
+    found = predict(
+        [theory], call, actual, lambda c: right if c is call else expected_for(c, None, accuracy)
+    )
+    return found is not None and any(differ(right[k], found[k]) for k in names if k in found)
+
+
+def _bits(right: Expected, other: Expected, actual: Array) -> float:
+    """How unlikely it is that errors of this size land within `other`'s bound by luck."""
+    got, same_shape = widen(actual), right.value.shape == actual.shape
+    with np.errstate(all="ignore"):
+        wrong = right.share_of_bound(actual) > 1 if same_shape else np.ones(actual.shape, bool)
+        wrong &= np.isfinite(other.bound)
+        error = np.abs(got - right.value if same_shape else got)[wrong][:_WEIGHED_ELEMENTS]
+        got, bound = got[wrong][:_WEIGHED_ELEMENTS], other.bound[wrong][:_WEIGHED_ELEMENTS]
+        width = np.maximum(bound, FORMATS[other.dtype].u * np.abs(got))
+        bits = np.clip(np.nan_to_num(np.log2(error / width) - 1, nan=PROOF_BITS), 0, PROOF_BITS)
+    # Any fault can give zeros and small integers, and one value says no more for being repeated.
+    plain = (got == 0) | ~np.isfinite(got)
+    bits = np.where((np.abs(got) < 1024) & (np.rint(got) == got), np.minimum(bits, 4), bits)
+    _, distinct = np.unique(got[~plain], return_index=True)
+    # Infinities and NaN are evidence only by where they lie, among right values.
+    pattern = (plain & ((got == 0) | ~wrong.all())).sum()
+    return float(bits[~plain][distinct].sum() + pattern + 4 * (not same_shape))

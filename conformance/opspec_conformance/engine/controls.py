@@ -6,19 +6,19 @@ from dataclasses import replace
 from opspec.spec.call import Call
 from opspec.spec.chain import Chain
 from opspec.spec.dtypes import round_to
-from opspec_conformance.causes.cause import Cause
+from opspec_conformance.causes.cause import (
+    CHAINED,
+    FUSED,
+    INTERMITTENT,
+    RECYCLED,
+    RESHAPED,
+    STALE,
+    SUBSET,
+    Cause,
+)
 from opspec_conformance.engine.outcome import Outcome, Status
 from opspec_conformance.engine.propagation import reference
 
-INTERMITTENT = Cause("intermittent", "the same call is right in some runs and wrong in others")
-STALE = Cause(
-    "stale-after-update", "it is right on fresh tensors, but not after an update in place"
-)
-RECYCLED = Cause("stale-address", "it is wrong on a new tensor that lies where an earlier one did")
-SUBSET = Cause("gradient-subset", "all gradients together are right, but not some without the rest")
-RESHAPED = Cause("second-shape", "a compiled function is wrong once it has met another shape")
-FUSED = Cause("chain-compiled", "a compiled chain is wrong, though each of its ops is right alone")
-CHAINED = Cause("chain-eager", "a chain is wrong even eagerly, though each op is right alone")
 _CONFIRMATIONS = 3
 
 Attempt = Callable[[Call], Outcome]
@@ -49,7 +49,7 @@ def attribute(call: Call, failure: Outcome, attempt: Attempt, bare: Attempt) -> 
         cause, controls = found[0], [found[1]]
     else:
         assert isinstance(call.op, Chain)
-        cause, controls = FUSED, list(_stages_alone(call, call.op))
+        cause, controls = FUSED, list(stages_alone(call, call.op))
     # Several times, or a fault that comes and goes would be laid on the circumstance.
     for control in controls * _CONFIRMATIONS:
         outcome = attempt(control)
@@ -59,6 +59,9 @@ def attribute(call: Call, failure: Outcome, attempt: Attempt, bare: Attempt) -> 
             return replace(outcome, message=message, culprit=control.op.name)
         if outcome.is_bad:
             return outcome
+        moved = {finding.tensor for finding in outcome.findings if finding.accepted}
+        if not found and moved - set(control.op.state):  # which the chain's bound cannot follow
+            return Outcome(Status.VACUOUS)
         if outcome.status is Status.UNSUPPORTED:
             return failure
     if cause is not RECYCLED and not all(bare(call).is_bad for _ in range(_CONFIRMATIONS)):
@@ -75,7 +78,7 @@ def intermittent(failure: Outcome, evidence: str) -> Outcome:
     return replace(failure, cause=INTERMITTENT, symptom=INTERMITTENT.id, message=message)
 
 
-def _stages_alone(call: Call, chain: Chain) -> Iterator[Call]:
+def stages_alone(call: Call, chain: Chain) -> Iterator[Call]:
     """Each stage as a call of its own, on what the reference would hand it."""
     values, _, gradients = reference(call, chain)
     arrays = {name: round_to(value, call.dtype) for name, value in values.items()} | call.named

@@ -1,12 +1,13 @@
 """What came of one call. Every report is drawn from these."""
 
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
 
 from opspec.expected import is_gradient
-from opspec_conformance.causes.cause import Cause
+from opspec.spec.dtypes import Array
+from opspec_conformance.causes.cause import Cause, undecided_between
 from opspec_conformance.engine.ulps import Ulps
 
 
@@ -16,7 +17,8 @@ class Status(StrEnum):
     ERROR = "error"  # an exception
     CRASH = "crash"
     TIMEOUT = "timeout"
-    KNOWN = "known"  # one of the four above, which a known-failures file excuses
+    ACCEPTED = "accepted"  # right but for causes that the user accepts
+    KNOWN = "known"  # a bad one, which a known-failures file excuses
     UNSUPPORTED = "unsupported"
     VACUOUS = "vacuous"  # within a bound that nearly any answer would meet
 
@@ -36,7 +38,8 @@ class Verdict(IntEnum):
         seen = set(statuses)
         if seen.intersection(BAD):
             return Verdict.FAULT
-        return Verdict.CONFORMS if seen & {Status.PASS, Status.KNOWN} else Verdict.UNDECIDED
+        judged = seen & {Status.PASS, Status.ACCEPTED, Status.KNOWN}
+        return Verdict.CONFORMS if judged else Verdict.UNDECIDED
 
 
 class Kind(StrEnum):
@@ -70,6 +73,7 @@ class Finding:
     size: int = 0
     informative: bool = True
     ulps: Ulps = field(default_factory=Ulps)
+    accepted: bool = False  # if so, it was judged against what the accepted causes predict
 
     @property
     def ok(self) -> bool:
@@ -87,6 +91,8 @@ class Finding:
     def status(self) -> Status:
         if not self.ok:
             return Status.FAIL
+        if self.accepted:
+            return Status.ACCEPTED
         return Status.PASS if self.informative else Status.VACUOUS
 
     def describe(self) -> str:
@@ -126,6 +132,10 @@ class Outcome:
     victim: str | None = None  # the later case that shows the damage which this one did
     inapplicable: bool = False  # unsupported, for want of something that no backend has to offer
     culprit: str | None = None  # of a chain: the op that is wrong alone
+    rivals: tuple[Cause, ...] = ()  # causes that fit equally, so that none is named
+    accepted: tuple[Cause, ...] = ()  # those that some tensor needed, even if another is wrong
+    # A failure's tensors, where its cause is to be found in another process.
+    results: Mapping[str, Array | None] | None = field(default=None, compare=False, repr=False)
 
     @property
     def is_bad(self) -> bool:
@@ -139,6 +149,10 @@ class Outcome:
     def full_message(self) -> str:
         printed = textwrap.indent(self.output, "  | ")
         return f"{self.message}\nthe backend printed:\n{printed}" if printed else self.message
+
+    @property
+    def diagnosis(self) -> str:
+        return undecided_between(self.rivals) if self.rivals else str(self.cause or "")
 
     @property
     def faults(self) -> tuple[Finding, ...]:

@@ -37,11 +37,11 @@ class WholeStep:
             self.known_reference = self.probe(trainer, "float64")
         return self.known_reference
 
-    def noise(self, eager: Trainer) -> Noise:
+    def noise(self, single: Probe, expected: Probe) -> Noise:
         """How far float32 rounding moves each result, which tells how well conditioned it is."""
         return {
-            (step, key): distance(value, self.reference[step][key])
-            for step, results in self.probe(eager, "float32").items()
+            (step, key): distance(value, expected[step][key])
+            for step, results in single.items()
             for key, value in results.items()
         }
 

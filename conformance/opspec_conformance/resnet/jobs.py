@@ -34,6 +34,8 @@ class Trained:
     mode: str  # the first that passed the float64 step, or else the eager one
     noise: Noise | None  # None unless a mode passed the float64 step
     probe: Probe = field(default_factory=dict)  # that mode's, once it is taken from the worker
+    # Its results that an accepted cause moves.
+    moved: set[tuple[Step, tuple[str, str]]] = field(default_factory=set)
 
 
 def train(
@@ -52,7 +54,7 @@ def train(
     host.kept[REFERENCE] = experiment.whole_step.known_reference
     prints = {lane.trainer.name: lane.fingerprint for lane in regression.lanes}
     noise = regression.noise if regression.float64 else None
-    return Trained(training, regression.comparisons, prints, mode, noise)
+    return Trained(training, regression.comparisons, prints, mode, noise, moved=regression.moved)
 
 
 def _regression(experiment: Experiment, name: str, ops: Ops, modes: list[str]) -> Regression:

@@ -11,6 +11,7 @@ from opspec.expected import gradient_name, is_gradient
 from opspec.ops import OPS
 from opspec.spec.call import Call
 from opspec.spec.dtypes import FORMATS, Array, widen
+from opspec_conformance.causes.cause import Cause
 from opspec_conformance.engine.assess import Assessor
 from opspec_conformance.engine.cores import usable_cores
 from opspec_conformance.engine.outcome import Outcome, Status
@@ -38,8 +39,10 @@ class LockStep:
     state: State
     batch: Batch
     step: Step
+    accept: Sequence[str] = ()
 
     def __post_init__(self) -> None:
+        self.accepted: set[tuple[str, str]] = set()  # as (op, tensor)
         self.training = self.step != EVAL
         self.trace: Watched = self.trainer.watch(self.state, self.batch, self.training)
         self._values = self.state.parameters | self.state.statistics | self.trace.outputs
@@ -58,6 +61,10 @@ class LockStep:
             for finding in outcome.findings:
                 side = "backward" if is_gradient(finding.tensor) else "forward"
                 shares[side] = max(shares.get(side, 0.0), float(finding.share))
+            self.accepted |= {(layer.op, f.tensor) for f in outcome.findings if f.accepted}
+            for cause in outcome.accepted:
+                if layer.name not in pair.accepted.setdefault(cause.id, []):
+                    pair.accepted[cause.id].append(layer.name)
             if outcome.faults:
                 first = outcome.faults[0]
                 fault = self._fault(layer, first.tensor, first.describe())
@@ -73,7 +80,10 @@ class LockStep:
             if actual := self._own_results(pair, call, actual):
                 calls.append((layer, call, actual))
         with ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS)) as pool:
-            outcomes = pool.map(lambda one: Assessor(one[1]).assess(one[2], accuracy, False), calls)
+            outcomes = pool.map(
+                lambda one: Assessor(one[1], accept=self.accept).assess(one[2], accuracy, False),
+                calls,
+            )
             return [(*one, outcome) for one, outcome in zip(calls, outcomes, strict=True)]
 
     def reproduces(self, stepped: Stepped) -> bool:
@@ -144,7 +154,7 @@ class LockStep:
                 yield Found(self._fault(layer, "incoming gradient", detail, cause))
 
 
-def likely_cause(found: Found, accuracy: Sequence[str]) -> str:
+def likely_cause(found: Found, accuracy: Sequence[str], accept: Sequence[str]) -> Cause | str:
     """A known other convention if one explains the result, or else the part that is at fault."""
     assert found.call is not None and found.actual is not None
     call, tensor = found.call, found.fault.tensor or ""
@@ -152,8 +162,9 @@ def likely_cause(found: Found, accuracy: Sequence[str]) -> str:
         for dropped, kept in zip(("shortcut", "residual branch"), call.inputs, strict=True):
             if kept is not None and np.array_equal(found.actual["y"], kept):
                 return f"the {dropped} is dropped: the result is the other input alone"
-    if known := Assessor(call).assess(found.actual, accuracy).cause:
-        return str(known)
+    outcome = Assessor(call, accept=accept).assess(found.actual, accuracy)
+    if outcome.diagnosis:
+        return outcome.cause or outcome.diagnosis
     if is_gradient(tensor):
         return "the backward kernel: this layer's forward results are right"
     if tensor != "y":

@@ -2,7 +2,7 @@
 
 import re
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -17,6 +17,7 @@ from opspec_conformance.engine.execute import RanEagerly
 from opspec_conformance.engine.outcome import Status
 from opspec_conformance.formats.casefile import save_call
 from opspec_conformance.resnet import health, results
+from opspec_conformance.resnet.accepted import follow
 from opspec_conformance.resnet.baseline import Fingerprint
 from opspec_conformance.resnet.data import Batch, Dataset, make_batch
 from opspec_conformance.resnet.float64 import WIRING, Noise, Probe, WholeStep
@@ -42,6 +43,7 @@ class Experiment:
     against_reference: bool = True
     cases: Path | None = None
     fingerprints: bool = False  # only a baseline needs them
+    accept: Sequence[str] = ()
     begin: Callable[[Stage], None] | None = None
 
     def batch(self, step: Step) -> Batch:
@@ -72,6 +74,7 @@ class Regression:
         self.losses: list[float] = []
         # The first mode that passed the float64 step, and its results.
         self.float64: tuple[str, Probe] | None = None
+        self.moved: set[tuple[Step, tuple[str, str]]] = set()  # of those, by an accepted cause
         self.lanes: list[_Lane] = []
         for mode in (None, *modes):
             trainer = Trainer(ops, experiment.network, experiment.settings, mode)
@@ -158,7 +161,7 @@ class Regression:
         stalled = not all(gradient.any() for gradient in stepped.gradients.values())
         if not lane.pair.faults:
             if lock or stalled or not lane.running:
-                watched = LockStep(lane.trainer, lane.state, batch, step)
+                watched = LockStep(lane.trainer, lane.state, batch, step, self.experiment.accept)
                 lane.unchanged_by_watching &= watched.reproduces(stepped)
                 self._lock_step(lane, watched)
             self._fail(lane, faults)
@@ -213,7 +216,10 @@ class Regression:
     def _explain(self, lane: _Lane, found: Found) -> None:
         """Give the first fault its cause and its case."""
         fault, trainer = found.fault, lane.trainer
-        fault.cause = likely_cause(found, trainer.ops.backend.accuracy)
+        cause = likely_cause(found, trainer.ops.backend.accuracy, self.experiment.accept)
+        fault.cause, fault.cause_id = (
+            (cause, None) if isinstance(cause, str) else (cause.text, cause.id)
+        )
         if trainer.mode and self._judge_eager and not self.eager.pair.faults:
             fault.cause += f"; only in {trainer.mode} mode"
         if self.experiment.cases is not None and found.call is not None:
@@ -226,8 +232,28 @@ class Regression:
                 lane.pair.note(f"the case could not be saved: {error}")
 
     @cached_property
+    def _single(self) -> Probe:
+        return self.experiment.whole_step.probe(self.eager.trainer, "float32")
+
+    @cached_property
     def noise(self) -> Noise:
-        return self.experiment.whole_step.noise(self.eager.trainer)
+        whole = self.experiment.whole_step
+        return whole.noise(self._single, whole.reference)
+
+    def _expected(self, lane: _Lane, probe: Probe) -> Probe:
+        """The reference's whole step, or if that differs, what the accepted causes make of it."""
+        whole, accept = self.experiment.whole_step, self.experiment.accept
+        if not accept or not any(
+            whole.compare(replace(lane.pair, checks=[]), probe, whole.reference, self.noise)
+        ):
+            return whole.reference
+        passes = [
+            LockStep(lane.trainer, *whole.inputs("float64"), step, accept) for step in (1, EVAL)
+        ]
+        for watched in passes:
+            if not lane.pair.faults:
+                self._lock_step(lane, watched)
+        return follow(whole, *passes)
 
     def _check_whole_step(self, lane: _Lane) -> None:
         whole, trainer, pair = self.experiment.whole_step, lane.trainer, lane.pair
@@ -237,16 +263,30 @@ class Regression:
         wide = "float64" in trainer.ops.backend.dtypes
         if not wide:
             pair.not_checked.append("the float64 step, as the backend does not declare float64")
+            if pair.accepted and lane is not self.eager:
+                pair.not_checked.append("in the float32 step, what an accepted cause moves")
+        expected, noise = whole.reference, self.noise if wide or lane is not self.eager else {}
         for dtype in ["float64"] * wide + ["float32"] * (lane is not self.eager):
             probe = whole.probe(trainer, dtype)
-            faults = list(whole.compare(pair, probe, whole.reference, self.noise))
-            if faults and dtype == "float64":
+            if (
+                dtype == "float64"
+                and (expected := self._expected(lane, probe)) is not whole.reference
+            ):
+                noise = whole.noise(self._single, expected)
+            faults = list(whole.compare(pair, probe, expected, noise))
+            if faults and dtype == "float64" and expected is whole.reference:
                 self._lock_step(lane, LockStep(trainer, *whole.inputs(dtype), faults[0].step))
             if pair.faults or faults:
                 self._fail(lane, [] if pair.faults else faults)
                 return
             if dtype == "float64" and self.float64 is None:
                 self.float64 = trainer.name, probe
+                self.moved = {
+                    (step, key)
+                    for step, results in whole.reference.items()
+                    for key in results
+                    if expected[step][key] is not results[key]
+                }
 
     def _fail(self, lane: _Lane, faults: Iterable[Fault]) -> None:
         lane.pair.faults.extend(faults)

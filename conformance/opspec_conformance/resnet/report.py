@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from opspec_conformance.reporting import pages
+from opspec_conformance.reporting.accepted import accepted_layers
 from opspec_conformance.reporting.text import counted, plain
 from opspec_conformance.resnet import plots
 from opspec_conformance.resnet.network import Network
@@ -32,16 +33,24 @@ def _details(pair: Comparison) -> list[str]:
         first, *others = pair.faults
         lines += [f"first fault: {first.where}", f"{first.check}: {first.detail}"]
         if first.cause:
-            lines.append(f"likely cause: {first.cause}")
+            lines.append(
+                f"likely cause: {first.cause}" + f" [{first.cause_id}]" * bool(first.cause_id)
+            )
         if first.case:
             lines.append(f"replay: {shlex.join(['opspec', 'replay', first.case, pair.backend])}")
         if others:
             names = [fault.layer or fault.check for fault in others[:_OTHERS_SHOWN]]
             more = ", ..." * (len(others) > _OTHERS_SHOWN)
             lines.append(f"{counted(len(others), 'later fault')}: {', '.join(names)}{more}")
+    lines += accepted_layers(pair.accepted)
     if pair.not_checked:
         lines.append(f"not checked: {'; '.join(pair.not_checked)}")
     return lines + pair.notes
+
+
+def _verdict(report: ResNetReport) -> str:
+    accepted = f" Accepted: {', '.join(report.accepted)}." if report.accepted else ""
+    return _VERDICTS[report.status] + accepted
 
 
 def _summary(report: ResNetReport) -> list[str]:
@@ -74,7 +83,7 @@ def print_report(report: ResNetReport, console: Console) -> None:
             console.print(indent("".join(f"{plain(line)}\n" for line in lines), "  "))
     for line in _summary(report):
         console.print(plain(line))
-    console.print(_VERDICTS[report.status], style=_STYLES[report.status])
+    console.print(_verdict(report), style=_STYLES[report.status])
 
 
 def html(report: ResNetReport) -> str:
@@ -92,7 +101,7 @@ def html(report: ResNetReport) -> str:
     return pages.render(
         "resnet.html",
         report=report,
-        verdict=_VERDICTS[report.status],
+        verdict=_verdict(report),
         columns=_COLUMNS,
         summary=_summary(report),
         sections=sections,

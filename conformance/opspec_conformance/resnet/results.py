@@ -28,6 +28,7 @@ class Fault:
     op: str | None = None
     tensor: str | None = None
     case: str | None = None  # the file that `opspec replay` takes
+    cause_id: str | None = None
 
     @property
     def where(self) -> str:
@@ -52,6 +53,8 @@ class Comparison:
     # For each step, the relative distance of the free-running "loss" and "gradients".
     drift: dict[str, list[float]] = field(default_factory=dict)
     not_checked: list[str] = field(default_factory=list)
+    # The layers that needed each accepted cause, by its id.
+    accepted: dict[str, list[str]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -119,6 +122,10 @@ class ResNetReport:
     notes: list[str] = field(default_factory=list)
     # No field, and so not stored: the notes say why the baseline could not be written.
     baseline_lost = False
+
+    @property
+    def accepted(self) -> list[str]:
+        return sorted({cause for pair in self.comparisons for cause in pair.accepted})
 
     @property
     def status(self) -> Status:

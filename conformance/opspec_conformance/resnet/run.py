@@ -9,6 +9,7 @@ from typing import Any
 
 from opspec.errors import unknown_name
 from opspec.files import InputError
+from opspec_conformance.causes.catalogue import unused
 from opspec_conformance.engine.outcome import Outcome, Status
 from opspec_conformance.resnet import jobs
 from opspec_conformance.resnet import weights as weight_files
@@ -54,6 +55,7 @@ class Request:
     cases: Path | None = None
     baseline: Path | None = None
     save_baseline: Path | None = None
+    accept: Sequence[str] = ()
 
 
 def run(
@@ -96,6 +98,7 @@ def run(
         else:
             trained.probe.clear()
 
+    report.notes += unused(request.accept, report.accepted)
     if request.save_baseline and report.status is Status.PASS:
         try:
             new.save(request.save_baseline)
@@ -136,7 +139,9 @@ def prepare(request: Request, stored: Settings | None = None) -> Experiment:
         raise InputError("a baseline needs the reference to tell rounding from a fault")
     judged = with_baseline or (not request.full if request.reference is None else request.reference)
     state = first_state(network, weights, settings)
-    return Experiment(settings, network, state, dataset, judged, request.cases, with_baseline)
+    return Experiment(
+        settings, network, state, dataset, judged, request.cases, with_baseline, request.accept
+    )
 
 
 def _choose_modes(profiles: dict[str, Profile], request: Request) -> dict[str, list[str]]:
@@ -208,7 +213,14 @@ def _across(ours: jobs.Trained, theirs: jobs.Trained, whole: WholeStep) -> Compa
     pair.drift["loss"] = [abs(first - second) / (abs(second) or 1.0) for first, second in losses]
     if ours.noise and theirs.noise:
         noise = {key: value + theirs.noise[key] for key, value in ours.noise.items()}
-        pair.faults += whole.compare(pair, ours.probe, theirs.probe, noise)
+        moved = ours.moved | theirs.moved
+        shared = {
+            step: {key: value for key, value in results.items() if (step, key) not in moved}
+            for step, results in ours.probe.items()
+        }
+        pair.faults += whole.compare(pair, shared, theirs.probe, noise)
+        if moved:
+            pair.not_checked.append(f"{len(moved):,} results that an accepted cause moves")
     else:
         pair.not_checked.append("the float64 step, which each must first pass alone")
     return pair

@@ -17,10 +17,12 @@ class Target:
     device: str | None = None
     tf32: bool = False
     accuracy: tuple[str, ...] = ()  # added to what the backend declares
+    accept: tuple[str, ...] = ()  # the ids of causes that are no fault
 
     @property
     def flags(self) -> list[str]:
         flags = [*(["--device", self.device] if self.device else []), *["--tf32"] * self.tf32]
+        flags += [word for cause in self.accept for word in ("--accept", cause)]
         return flags + [word for name in self.accuracy for word in ("--accuracy", name)]
 
     @property

@@ -1,0 +1,153 @@
+"""Sums that are held in a half type, repeated rounding for rounding in the usual orders."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from opspec.ops.avg_pool2d import divisors
+from opspec.ops.softmax import shifted
+from opspec.spec import windows
+from opspec.spec.call import Call
+from opspec.spec.dtypes import HALVES, Array, round_to, widen
+from opspec.spec.layout import channels_first, into_layout
+from opspec.spec.op import Op
+from opspec_conformance.causes import normalisation
+from opspec_conformance.causes.cause import Cause
+from opspec_conformance.causes.theory import Expect, Prediction, Tensors, Theory, moved
+
+_NARROW = Cause("narrow-sums", "sums are held in the half type, not in float32")
+# How many terms are added exactly before they join the sum, and whether they are rounded first.
+_ORDERS = ((1, True), (1, False), (16, False), (32, False), (32, True), (64, False), (64, True))
+_MANY_PRODUCTS = 1 << 21
+
+
+class _OtherOrder(Exception):
+    """The first element of a large product already shows that this is not the backend's order."""
+
+
+@dataclass(frozen=True)
+class _Adder:
+    dtype: str
+    block: int
+    rounds_terms: bool
+
+    def total(self, terms: Array, axis: int = -1) -> Array:
+        """The sum along `axis`, which stays as an axis of size 1."""
+        terms = np.moveaxis(terms, axis, 0)
+        terms = np.add.reduceat(terms, np.arange(0, len(terms), self.block))
+        if self.rounds_terms:
+            total = np.cumsum(round_to(terms, self.dtype), 0)[-1]
+        else:
+            total = round_to(terms[0], self.dtype)
+            for term in terms[1:]:
+                total = round_to(widen(total) + term, self.dtype)
+        return np.moveaxis(np.asarray(total, np.float64)[None], 0, axis)
+
+    def product(self, left: Array, right: Array, first: float | None = None) -> Array:
+        """`left @ right`. `first` is the backend's own first element, to spare a large one."""
+        rows = max(_MANY_PRODUCTS // max(right.size, 1), 1)
+        if len(left) > rows:
+            own = self.total(left[0] * right[:, 0])[0]
+            if first is None or abs(own - first) > abs(left[0] @ right[:, 0] - first) / 2:
+                raise _OtherOrder
+        parts = (left[start : start + rows] for start in range(0, len(left), rows))
+        return np.concatenate([self.total(part[..., None] * right, 1)[:, 0] for part in parts])
+
+
+_Values = Callable[[Call, _Adder, Tensors], dict[str, Array]]
+
+
+def theories(op: Op) -> Iterator[Theory]:
+    if op.name in _BY_OP:
+        yield from (Theory(_NARROW, partial(_model, _BY_OP[op.name], *one)) for one in _ORDERS)
+
+
+def _model(
+    values: _Values, block: int, rounds_terms: bool, call: Call, actual: Tensors, expect: Expect
+) -> Prediction | None:
+    if call.dtype not in HALVES:
+        return None
+    try:
+        found = values(call, _Adder(call.dtype, block, rounds_terms), actual)
+    except _OtherOrder:
+        return None
+    right = expect(call)
+    return right | {name: moved(right[name], found[name]) for name in found.keys() & right}
+
+
+def _first(actual: Tensors, name: str, bias: Array | None = None) -> float | None:
+    if name not in actual:
+        return None
+    return float(actual[name].flat[0]) - (0.0 if bias is None else float(bias[0]))
+
+
+def _linear(call: Call, adder: _Adder, actual: Tensors) -> dict[str, Array]:
+    x, weight, bias = map(widen, call.inputs)
+    rows, found = x.reshape(-1, x.shape[-1]), {}
+    if "y" in actual:
+        y = adder.product(rows, weight.T, _first(actual, "y", bias))
+        found["y"] = (y if bias is None else y + bias).reshape(call.results["y"].shape)
+    if call.grad is not None:
+        grad = widen(call.grad).reshape(-1, len(weight))
+        found["grad_x"] = adder.product(grad, weight, _first(actual, "grad_x")).reshape(x.shape)
+        found["grad_weight"] = adder.product(grad.T, rows, _first(actual, "grad_weight"))
+        found["grad_bias"] = adder.total(grad, 0)[0]
+    return found
+
+
+def _conv2d(call: Call, adder: _Adder, actual: Tensors) -> dict[str, Array]:
+    (x, weight, bias), layout, found = map(widen, call.inputs), call.attrs["layout"], {}
+    if "y" in actual:
+        axes = windows.window_axes(x.shape, kernel=weight.shape[2:], **call.attrs)
+        taps = windows.gather(channels_first(x, layout), axes).transpose(0, 2, 3, 1, 4, 5)
+        rows = taps.reshape(-1, call.attrs["groups"], weight[0].size).swapaxes(0, 1)
+        filters = weight.reshape(len(rows), -1, weight[0].size).swapaxes(1, 2)
+        first = _first(actual, "y", bias) if len(rows) == 1 else None
+        y = np.concatenate(
+            [adder.product(*two, first) for two in zip(rows, filters, strict=True)], 1
+        )
+        y = (y if bias is None else y + bias).reshape(*taps.shape[:3], -1)
+        found["y"] = into_layout(np.moveaxis(y, 3, 1), layout)
+    if call.grad is not None and bias is not None:
+        grad = channels_first(widen(call.grad), layout).swapaxes(0, 1)
+        found["grad_bias"] = adder.total(grad.reshape(len(bias), -1))[:, 0]
+    return found
+
+
+def _global_mean(call: Call, adder: _Adder, actual: Tensors) -> dict[str, Array]:
+    x = channels_first(widen(call.named["x"]), call.attrs["layout"])
+    return {"y": adder.total(x.reshape(*x.shape[:2], -1))[..., 0] / math.prod(x.shape[2:])}
+
+
+def _window_mean(call: Call, adder: _Adder, actual: Tensors) -> dict[str, Array]:
+    x, attrs = widen(call.named["x"]), call.attrs
+    axes = windows.window_axes(x.shape, **attrs)
+    taps = windows.gather(channels_first(x, attrs["layout"]), axes)
+    totals = adder.total(taps.reshape(*taps.shape[:4], -1))[..., 0]
+    counts = divisors(axes, attrs["count_include_pad"], np.arange)
+    return {"y": into_layout(totals / counts, attrs["layout"])}
+
+
+def _softmax(call: Call, adder: _Adder, actual: Tensors) -> dict[str, Array]:
+    axis = call.attrs["axis"]
+    terms = np.exp(shifted(widen(call.named["x"]), axis))
+    y, grad = terms / adder.total(terms, axis), widen(call.grad)
+    return {"y": y} | ({} if grad is None else {"grad_x": y * (grad - adder.total(grad * y, axis))})
+
+
+def _normalised(call: Call, adder: _Adder, actual: Tensors) -> dict[str, Array]:
+    return normalisation.simulate(call, total=adder.total)
+
+
+_BY_OP: dict[str, _Values] = {
+    "linear": _linear,
+    "conv2d": _conv2d,
+    "global_avg_pool2d": _global_mean,
+    "avg_pool2d": _window_mean,
+    "softmax": _softmax,
+    "batch_norm": _normalised,
+    "inplace_abn": _normalised,
+}
