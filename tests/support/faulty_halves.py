@@ -74,8 +74,9 @@ def jittered(self, x, dtype):
     return np.asarray(x * (1 + noise)).astype(dtype)
 
 
-def truncating(self, x, dtype):
-    return truncate(x, dtype)
+class Truncating(Plain):
+    def store(self, x, dtype):
+        return truncate(x, dtype)
 
 
 for op, dtype in (
@@ -86,7 +87,7 @@ for op, dtype in (
     ("batch_norm", "bfloat16"),
     ("global_avg_pool2d", "float16"),
 ):
-    half_fault(f"{op}-{dtype}-truncates", op, None, dtype=dtype, store=truncating)
+    half_fault(f"{op}-{dtype}-truncates", op, None, Truncating, dtype)
 for op in ("softmax", "sigmoid", "elu", "cross_entropy"):
     half_fault(f"{op}-coarse-exp", op, None, CoarseExp)
 half_fault("softmax-centred-coarse-exp", "softmax", None, CoarseExp, shift_of_line=0.0436)
