@@ -85,7 +85,7 @@ class Welford(Plain):
 
     def moments(self, rows):
         mean, squares, seen = 0, 0, 0
-        for block in np.array_split(rows, min(rows.shape[1], 64), axis=1):
+        for block in np.array_split(rows, min(rows.shape[1], 12), axis=1):
             centre, spread = super().moments(block)
             delta, size = centre - mean, block.shape[1]
             mean = mean + delta * (size / (seen + size))

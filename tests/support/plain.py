@@ -9,7 +9,7 @@ import numpy as np
 
 import opspec
 from opspec.ops import OPS
-from opspec.spec.dtypes import FLOATS
+from opspec.spec.dtypes import FLOATS, name_of
 
 
 def storing(method):
@@ -53,7 +53,7 @@ class Plain(opspec.Backend):
     dtypes = FLOATS
 
     def read(self, x):
-        if x is None or x.dtype.name not in FLOATS:
+        if x is None or name_of(x.dtype) not in FLOATS:
             return x
         return np.array(x, np.float64 if x.dtype == np.float64 else np.float32, order="C")
 

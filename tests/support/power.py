@@ -9,6 +9,7 @@ import time
 import zlib
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from itertools import product
 
 import support
@@ -73,7 +74,8 @@ def false_alarms(sketches):
     backends, alarms = [backend() for backend in CORRECT], []
     for sketch in sketches:
         passes = []
-        assessor = Assessor(sketch.build(), passes)
+        # These backends have no races, so a repeat would give the same bits.
+        assessor = Assessor(replace(sketch.build(), runs=1), passes)
         for backend in backends:
             if sketch.dtype in backend.dtypes and sketch.op in getattr(backend, "differs_in", OPS):
                 outcome = assessor.attempt(backend, diagnose=False)

@@ -41,7 +41,7 @@ class Rounding(np.ndarray):
         return result.view(type(self)) if floating else result
 
 
-_ROUNDING = {name: type(name, (Rounding,), {"half": np.dtype(name)}) for name in HALVES}
+_ROUNDING = {np.dtype(name): type(name, (Rounding,), {"half": np.dtype(name)}) for name in HALVES}
 
 
 class Stepwise(Plain):
@@ -55,7 +55,7 @@ class Stepwise(Plain):
 
     def read(self, x):
         x = super().read(x)
-        return x.view(_ROUNDING[self.stored.name]) if x is not None and x.dtype.kind == "f" else x
+        return x.view(_ROUNDING[self.stored]) if x is not None and x.dtype.kind == "f" else x
 
     def store(self, x, dtype):
         return super().store(np.asarray(x), dtype)

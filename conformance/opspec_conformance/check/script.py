@@ -15,7 +15,7 @@ from opspec.files import write_text
 from opspec.ops import OPS
 from opspec.spec.call import Call
 from opspec.spec.chain import Chain, Stage
-from opspec.spec.dtypes import Array, widen
+from opspec.spec.dtypes import HALVES, Array, widen
 from opspec.spec.windows import Padding
 from opspec_conformance.cases.views import lay_out
 from opspec_conformance.check.explain import Explained
@@ -76,6 +76,7 @@ def script(call: Call, target: Target, profile: Profile, gradients: bool, folder
         lines.append(f"    {key!r}: ({item.dtype!r},\n        {value},\n        {bound}),")
     lines += [
         "}",
+        *_whole_tensors(call, profile),
         f"for _ in range({call.runs}):",
         "    WATCHED.clear()",
         f"    kept = used_and_changed(call, previous, {call.recycled}) if previous else {{}}",
@@ -83,7 +84,30 @@ def script(call: Call, target: Target, profile: Profile, gradients: bool, folder
         "    for name, right in expected.items():",
         "        judge(name, results[name], *right)",
     ]
+    if call.dtype in HALVES:
+        lines += [
+            "        if excess := whole[name].excess(results[name]):",
+            '            raise SystemExit(f"{name}: {excess.text}")',
+        ]
     return "\n".join([*lines, 'print("conforms")', ""])
+
+
+def _whole_tensors(call: Call, profile: Profile) -> list[str]:
+    """The tests of a half tensor as a whole are too long to copy, so the script imports them."""
+    if call.dtype not in HALVES:
+        return []
+    if isinstance(call.op, Chain):
+        return [
+            "from opspec.expected import Expected",
+            "whole = {k: Expected(v, bound, dtype) for k, (dtype, v, bound) in expected.items()}",
+        ]
+    return [
+        "from opspec.expected import expect",
+        "from opspec.ops import OPS",
+        "_, op, inputs, attrs, *_ = call.stages[0]",
+        "arrays, grad = [call.arrays.get(name) for name in inputs], call.arrays.get('grad')",
+        f"whole = expect(OPS[op], arrays, attrs, grad, {profile.accuracy!r})",
+    ]
 
 
 def _spec(spec: str, folder: Path) -> str:
