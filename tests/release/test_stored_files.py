@@ -103,3 +103,9 @@ def test_an_op_comparison_keeps_its_keys(opspec, samples):
 def test_a_benchmark_report_keeps_its_keys(opspec, samples):
     opspec(*BENCH, "--threads", 1, "--json", "new.json", exits=0)
     new_report(samples, like="benchmark.json")
+
+
+def test_the_failures_of_a_report_run_again(opspec, samples):
+    opspec("check", "--failed", "shard1.json", "--json", "new.json", exits=1)
+    old, new = (read_json(samples / name)["results"] for name in ("shard1.json", "new.json"))
+    assert [r["case"] for r in new] == [r["case"] for r in old if r["status"] == "fail"]

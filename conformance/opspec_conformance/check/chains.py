@@ -8,13 +8,17 @@ from opspec_conformance.engine.outcome import Outcome, Status
 Case = tuple[Sketch, Outcome]
 
 
-def without_bystanders(cases: Iterable[Case], selected: Sequence[str]) -> list[Case]:
+def without_bystanders(
+    cases: Iterable[Case], selected: Sequence[str], listed: Iterable[str] = ()
+) -> list[Case]:
     """Such a chain is left unjudged if the wrong op fails cases of its own, or was not asked about.
 
     Otherwise it is the only evidence against that op, and stays a failure under that op's name.
+    `listed` are ops with known failures, whose own cases a narrowed run may have left out.
     """
     cases = list(cases)
     failing = {s.op for s, outcome in cases if outcome.is_bad and outcome.culprit in (None, s.op)}
+    failing.update(listed)
     settled = []
     for sketch, outcome in cases:
         culprit = outcome.culprit or sketch.op

@@ -30,7 +30,7 @@ class Failure:
     cause: str | None = None
     tensors: tuple[str, ...] = ()  # no other may be wrong
     kind: str | None = None  # what is wrong with them, if it is not their values
-    within: float = math.inf  # times the bound
+    within: float = math.inf  # of the tensor's largest value
     says: str = ""  # how the symptom begins
 
     def covers(self, outcome: Outcome) -> bool:
@@ -42,7 +42,7 @@ class Failure:
         return (
             outcome.status is self.status
             and (cause == self.cause if self.cause else cause != UNSUPPORTED.id)
-            and (self.within == math.inf or 0 < outcome.share <= self.within)
+            and outcome.gap <= self.within
             and " ".join(outcome.symptom.split()).startswith(self.says)
         )
 
@@ -135,8 +135,8 @@ def _failure(text: str = "") -> Failure:
 
 def _value(key: str, text: str) -> Any:
     if key == "within":
-        if not re.fullmatch(r"\d+(\.\d{1,2})?([eE]\+?\d+)?", text) or float(text) <= 1:
-            raise ValueError(f"within takes a number above 1, such as 2.5 or 2000; got {text!r}")
+        if not re.fullmatch(r"(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", text):
+            raise ValueError(f"within takes a number such as 0.01 or 1e-5; got {text!r}")
         return float(text)
     if key == "kind" and text not in _KINDS:
         raise ValueError(unknown_name("kind", text, _KINDS))

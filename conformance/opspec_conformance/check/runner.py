@@ -66,6 +66,7 @@ class Runner:
 
     def _drive(self, worker: CaseWorker, work: Iterator[list[Sketch]], deadline: float) -> None:
         try:
+            worker.resume()  # one that cannot load leaves its share to the others
             while time.monotonic() < deadline and not worker.limits.stop.is_set():
                 with self._lock:
                     batch = next(work, None)

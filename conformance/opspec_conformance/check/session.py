@@ -177,7 +177,7 @@ class Session:
         missing = Outcome(Status.UNSUPPORTED, "the backend has no such method")
         cases = [*runner.outcomes.values()]
         cases += [(sketch, missing) for sketch in sketches if sketch.op not in profile.ops]
-        cases = without_bystanders(cases, selection.ops)
+        cases = without_bystanders(cases, selection.ops, self._listed(profile, selection))
         if self.require:
             cases = _required(cases, profile, selection)
         cases.sort(key=lambda case: case[0].id)
@@ -196,11 +196,18 @@ class Session:
         for sketch, outcome in cases:
             report.add(subject, outcome.culprit or sketch.op, sketch.id, outcome)
         explained = explain(first, profile, cases, self._replay(first.target, selection))
+        errors = dict.fromkeys(worker.load_error for worker in runner.workers)
+        report.notes += (f"{profile.name}: a later worker failed: {e}" for e in errors if e)
         report.groups += [one.group for one in explained]
         if self.save is not None:
             report.notes += save_reproducers(
                 self.save, first.target, profile, explained, self._saved
             )
+
+    def _listed(self, profile: Profile, selection: Selection) -> list[str]:
+        narrowed = selection.strata or selection.cases or selection.shard[1] > 1
+        entries = self.known if narrowed else ()
+        return [op for op in profile.ops if any(e.may_match(profile.name, op) for e in entries)]
 
     def _excused(
         self,

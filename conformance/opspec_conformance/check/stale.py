@@ -20,7 +20,7 @@ def stale(entries: Sequence[Entry], report: CheckReport) -> list[str]:
     """A line for each entry whose cases all pass, or that matches no case."""
     statuses: dict[tuple[str, str], dict[str, Status]] = defaultdict(dict)
     for result in report.results:
-        statuses[result.backend, result.op][result.case] = result.status
+        statuses[result.backend, result.case.partition("/")[0]][result.case] = result.status
     lines = []
     for entry in entries:
         # At another seed a listed case may pass by luck.

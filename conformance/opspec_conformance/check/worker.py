@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+from opspec import BackendError
 from opspec.spec.call import Call
 from opspec_conformance.cases.sketch import Sketch
 from opspec_conformance.check.jobs import run_case
 from opspec_conformance.engine.outcome import Outcome, Status
 from opspec_conformance.workers.target import Profile, Target
-from opspec_conformance.workers.worker import Limits, Lost, Worker
+from opspec_conformance.workers.worker import Limits, Lost, Stopped, Worker
 
 # Frameworks cache a kernel for each shape, so a worker is replaced before that adds up.
 _RETIRE_BYTES = 1500 << 20
@@ -24,6 +25,7 @@ class CaseWorker(Worker):
         # The symptoms of exceptions that leave a process unusable, as a CUDA fault does.
         self.fatal = set() if fatal is None else fatal
         self.history: list[Sketch] = []  # what the current process has run
+        self.load_error: str | None = None
         self._ops: set[str] = set()
         self._held = self._needed = 0  # in bytes: now, and what a replacement would take again
 
@@ -33,6 +35,15 @@ class CaseWorker(Worker):
             self.history, self._ops = [], set()
             self._held = self._needed = self.held_bytes()
         return profile
+
+    def resume(self) -> Profile:
+        """As `start`, in the midst of a run whose results must not be lost: it raises `Stopped`."""
+        if self.load_error is None:
+            try:
+                return self.start()
+            except BackendError as error:
+                self.load_error = str(error)
+        raise Stopped
 
     def run(
         self,
@@ -48,7 +59,7 @@ class CaseWorker(Worker):
         """
         if self._held > max(_RETIRE_BYTES, 1.5 * self._needed):
             self.close()
-        profile = self.start()
+        profile = self.resume()
         if isinstance(case, Sketch):
             self.history.append(case)
         try:

@@ -14,7 +14,8 @@ from opspec_conformance.reporting.text import plain
 
 # Another processor may round differently.
 _HEADROOM = 4
-_LARGEST_SHARE = 1e6
+_LEAST_GAP = 1e-6
+_LARGEST_GAP = 1  # beyond it a result is garbage, which need not be the same again
 _MAX_WORDS = 8
 # A message is quoted up to its first number, value or path, as those differ between cases.
 _FIXED_WORD = re.compile(r"(?!(N|nan|inf|true|false)\W*$)[a-z_]+[:,;]?", re.IGNORECASE)
@@ -49,9 +50,9 @@ def _lines(checked: Checked) -> Iterator[str]:
         by_chance = failure.cause == NOT_REPEATED.id
         patterns = {f"{op}/*{EARLIER}": cases} if by_chance else _patterns(cases, everywhere)
         for pattern, members in patterns.items():
-            share = _HEADROOM * max(checked.outcomes[case].share for case in members)
-            within = float(f"{share:.1g}") if _HEADROOM < share < _LARGEST_SHARE else math.inf
-            detailed = replace(failure, within=within)
+            gap = _HEADROOM * max(checked.outcomes[case].gap for case in members) or _LEAST_GAP
+            capped = failure.tensors and not failure.kind and gap < _LARGEST_GAP
+            detailed = replace(failure, within=float(f"{gap:.1g}") if capped else math.inf)
             yield f"{_literal(checked.backend)}:{pattern}  {detailed}  # {reason}"
 
 

@@ -33,6 +33,7 @@ def replay(
     call = load_call(file)
     target = Target(backend, device, tf32, tuple(accuracy or ()), acceptable(accept))
     with CaseWorker(target, Limits.of(timeout, 16, usual_seconds=600)) as worker:
+        worker.start()
         outcome = worker.run(call)
     summary = {
         Status.PASS: f"at most {outcome.share:.1%} of a bound was used",

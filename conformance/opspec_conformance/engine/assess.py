@@ -28,7 +28,7 @@ from opspec_conformance.engine.execute import (
     repeater,
 )
 from opspec_conformance.engine.judge import Results, expected_for, judge
-from opspec_conformance.engine.outcome import ErrorMap, Outcome, Status
+from opspec_conformance.engine.outcome import ErrorMap, Finding, Outcome, Status
 from opspec_conformance.engine.reuse import Inapplicable
 
 _MESSAGE_LIMIT = 1500
@@ -163,10 +163,26 @@ class Assessor:
             findings,
             rivals=tuple(causes) if len(causes) > 1 else (),
             accepted=tuple(accepted),
+            gap=max(_gap(fault, expected, results) for fault in faults),
             error_map=_error_map(first.tensor, expected[first.tensor], results[first.tensor])
             if first.has_values
             else None,
         )
+
+
+def _gap(fault: Finding, expected: dict[str, Expected], results: Results) -> float:
+    """Unlike a share of the bound, it tells a slip from a gross error where the bound is 0."""
+    if not fault.has_values:
+        return 0.0
+    item, actual = expected[fault.tensor], np.asarray(results[fault.tensor])
+    right, got = np.asarray(item.value, np.float64), actual.astype(np.float64)
+    finite = np.isfinite(right)
+    wrong = finite & (item.share_of_bound(actual) > 1)
+    if not wrong.any():
+        return 0.0
+    with np.errstate(all="ignore"):
+        gap = float(np.abs(got[wrong] - right[wrong]).max() / np.abs(right[finite]).max())
+    return float("inf") if np.isnan(gap) else gap
 
 
 def _digest(results: Results, accuracy: Sequence[str]) -> bytes:

@@ -126,6 +126,7 @@ class Outcome:
     stopped_in_backward: bool = False  # whether the backward pass raised or broke the contract
     error_map: ErrorMap | None = None
     digest: bytes = b""  # of a pass's results, where another backend may give the same
+    gap: float = 0.0  # the largest wrong error, over the largest right value of its tensor
     raised: str = ""  # the class of the exception
     stack: str = ""  # the backend's part of its traceback
     output: str = ""  # what the backend printed during a failure, where a worker caught it

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from opspec_conformance.workers import reaper
@@ -25,7 +26,7 @@ _starting = threading.Lock()
 
 def launch(log: Path) -> tuple[BaseProcess, Connection]:
     """A process that writes its output to `log`, and the channel to it."""
-    with _starting, _python_settings():
+    with _starting, _python_settings(), _without_main():
         ours, theirs = _context().Pipe()
         with theirs:
             process = _context().Process(target=serve, args=(theirs, str(log)))
@@ -36,8 +37,8 @@ def launch(log: Path) -> tuple[BaseProcess, Connection]:
 
 @functools.cache
 def _context() -> Any:
-    # Apple's libraries are not safe to use after a fork.
-    if sys.platform == "darwin" or "forkserver" not in multiprocessing.get_all_start_methods():
+    forks = hasattr(os, "fork") and "forkserver" in multiprocessing.get_all_start_methods()
+    if not forks or sys.platform == "darwin":  # Apple's libraries are not safe after a fork
         return multiprocessing.get_context("spawn")
     if len(os.fsencode(usual := tempfile.gettempdir())) > _SOCKET_FOLDER_BYTES:
         tempfile.tempdir = "/tmp"
@@ -64,3 +65,13 @@ def _python_settings() -> Iterator[None]:
     finally:
         for name in added:
             del os.environ[name]
+
+
+@contextlib.contextmanager
+def _without_main() -> Iterator[None]:
+    """`multiprocessing` would run the calling script again in each worker, which needs none."""
+    main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main

@@ -26,13 +26,12 @@ def lookalikes(backend: Backend) -> dict[str, str | None]:
         if name in called:
             op = name.removesuffix("_grad")
             found |= {} if hasattr(backend, op) else {name: None}
-        elif near := difflib.get_close_matches(plain, absent, 1, 0.92):
-            found[name] = absent[near[0]]
-        elif (stem := _GRADIENT.sub("", plain)) and (
-            _OP_WORDS.search(re.sub(r"\d+d?", "", stem))
-            or difflib.get_close_matches(stem, map(_plain, OPS), 1, 0.8)
-        ):
-            found[name] = None
+        elif plain in absent:
+            found[name] = absent[plain]
+        elif _OP_WORDS.search(re.sub(r"\d+d?", "", _GRADIENT.sub("", plain))):
+            found[name] = None  # gelu is another op, and no slip for elu
+        elif near := difflib.get_close_matches(plain, map(_plain, called), 1, 0.85):
+            found[name] = absent.get(near[0])
     return found
 
 

@@ -1,0 +1,150 @@
+"""A known failure covers what was listed, at any seed, and nothing else."""
+
+import sys
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file, save_file
+
+from opspec.files import InputError
+from opspec_conformance.check.known import Failure, read_known
+from opspec_conformance.engine.outcome import Status
+from support.commands import backend_file, run
+from support.inprocess import check, hswish, invoke
+
+OFF = "if x.ndim == 5: return right(x) + np.float32(1e-4)"
+# Which cases meet such a value depends on the seed.
+RARE = "if ((x > 2) & (x < 2.1)).any(): return right(x) + np.float32(1e-3)"
+MOVING = {"strata": ("attrs", "memory", "random")}
+
+
+def written(tmp_path, *lines, **options):
+    path = tmp_path / "known.txt"
+    assert check(tmp_path, hswish(*lines), "--write-known", path, **options).code == 1
+    return path
+
+
+def test_a_listed_case_must_fail_as_it_did(tmp_path):
+    known = written(tmp_path, OFF)
+    same = check(tmp_path, hswish(OFF), "--known", known)
+    assert (same.code, same.cases("known")) == (0, ["rank=5"])
+    for other in ("raise KeyError", "os.abort()", "return x + 1", "return right(x)[0]"):
+        ran = check(tmp_path, hswish(f"if x.ndim == 5: {other}"), "--known", known)
+        assert (ran.code, "fail in another way" in ran.text) == (1, True), other
+
+
+def test_a_listed_exception_covers_no_other(tmp_path):
+    known = written(tmp_path, "if x.ndim == 5: raise ValueError(f'no kernel for {x.shape}')")
+    for error, code in (("'no kernel for 7'", 0), ("'out of memory'", 1)):
+        body = hswish(f"if x.ndim == 5: raise ValueError({error})")
+        assert check(tmp_path, body, "--known", known).code == code
+
+
+def test_a_file_holds_at_other_seeds_and_still_shows_a_new_fault(tmp_path):
+    known = written(tmp_path, RARE, **MOVING)
+    for seed in (1, 2):
+        ran = check(tmp_path, hswish(RARE), "--known", known, "--seed", seed, **MOVING)
+        assert (ran.code, "on other values" in ran.text, "now passes" in ran.text) == (0, 1, 0)
+    new = hswish("if x.ndim == 3: return right(x) + np.float32(1e-3)", RARE)
+    for seed in (0, 1):
+        ran = check(tmp_path, new, "--known", known, "--seed", seed)
+        assert (ran.code, ran.cases("fail")) == (1, ["rank=3"])
+
+
+def test_the_marker_matches_in_the_same_way(tmp_path):
+    known = written(tmp_path, RARE, **MOVING)
+    backend = backend_file(tmp_path, hswish("if x.ndim == 1 and x.size > 1: raise KeyError", RARE))
+    (tmp_path / "test_mine.py").write_text(
+        f"import pytest\n@pytest.mark.opspec({backend!r}, strata=['attrs', 'memory'], "
+        f"known={str(known)!r})\ndef test_it(opspec_case):\n    opspec_case.check()\n"
+    )
+    arguments = "-m", "pytest", "-q", "-p", "no:cacheprovider", "--opspec-seed", 1, "--tb=no"
+    printed = run(*arguments, cwd=tmp_path, program=[sys.executable]).stdout
+    (failed,) = (line for line in printed.splitlines() if line.startswith("FAILED"))
+    assert "attrs/rank=1" in failed and "xfailed" in printed
+
+
+def test_an_entry_may_name_a_cause(tmp_path):
+    (known := tmp_path / "known.txt").write_text("format 2\nhswish/* cause=all-zeros # stub")
+    for wrong, code in (("x * 0", 0), ("x + 1", 1)):
+        body = hswish(f"if x.size > 60000: return {wrong}")  # too large for a run to diagnose
+        ran = check(tmp_path, body, "--known", known, "--case", "*/plain-n=65539", strata=())
+        assert (ran.code, len(ran.report["results"])) == (code, 1)
+
+
+def test_format_1_covers_any_failure_and_says_so(tmp_path):
+    raises, known = hswish("if x.ndim == 5: raise KeyError"), tmp_path / "known.txt"
+    known.write_text("hswish/*  # why")
+    ran = check(tmp_path, raises, "--known", known)
+    assert (ran.code, "format 1 covers any failure" in ran.text) == (0, True)
+    declines = hswish("if x.ndim == 5: raise opspec.Unsupported('no')")
+    assert check(tmp_path, declines, "--known", known, "--require").code == 1
+    known.write_text("format 2\nhswish/*  # why")
+    assert check(tmp_path, raises, "--known", known).code == 1
+
+
+def test_only_what_a_run_tried_in_full_is_stale(tmp_path):
+    patterns = ["hswish/*", "pad/*", "*/float16/*", "*/values/*", "other:hswish/*/attrs/*"]
+    patterns += ["hswish/*/random/99", "hswish/*/attrs/*", "hswish/*/attrs/typo", "gelu/*"]
+    (known := tmp_path / "known.txt").write_text("".join(f"{p} # why\n" for p in patterns))
+
+    def stale(*arguments):
+        notes = check(tmp_path, hswish(), "--known", known, *arguments).report["notes"]
+        return [note.removeprefix("known failure ").partition(" (")[0] for note in notes]
+
+    gone = ["hswish/*/attrs/typo matches nothing", "gelu/* matches nothing"]
+    assert stale() == ["hswish/*/attrs/* now passes", *gone]
+    assert stale("--shard", "1/2") == stale("--case", "*rank=1") == gone
+
+
+def test_verify_has_the_same_options(tmp_path):
+    folder, known, report = tmp_path / "export", tmp_path / "known.txt", tmp_path / "report.json"
+    invoke("export", folder, "--op", "relu", "--stratum", "attrs", "--dtype", "float32")
+    (folder / "outputs").mkdir()
+    files = sorted((folder / "cases").iterdir())
+
+    def answer(file, error):
+        y = np.maximum(load_file(file)["x"], 0) + np.float32(error)
+        save_file({"y": np.asarray(y)}, folder / "outputs" / file.name)
+
+    for file in files[1:]:
+        answer(file, file == files[1])
+    assert invoke("verify", folder, "--write-known", known, report=report).code == 1
+    assert invoke("verify", folder, "--known", known).code == 0
+    assert invoke("verify", folder, "--known", known, "--require").code == 1
+    answer(files[0], 0)
+    assert invoke("verify", folder, "--known", known, "--require").code == 0
+    answer(files[2], 1)
+    assert invoke("verify", folder, "--known", known).code == 1
+    assert "Does not conform: 1 fail." in invoke("verify", folder, "--failed", report).text
+    answer(files[1], 0)
+    assert invoke("verify", folder, "--failed", report).code == 0
+    (folder / "outputs" / files[1].name).unlink()
+    assert invoke("verify", folder, "--failed", report).code == 2
+
+
+def read(tmp_path, line):
+    (tmp_path / "known.txt").write_text(f"Format 2\r\nseed 3\r\n{line}\r\n", "utf-8")
+    return read_known(tmp_path / "known.txt")
+
+
+def test_a_line_as_people_type_it(tmp_path):
+    (entry,) = read(tmp_path, "\tpad/*\u00a0ERROR  Says=\u201cKeyError: no\u201d#why  not")
+    assert (entry.pattern, entry.reason, entry.seed) == ("pad/*", "why not", 3)
+    assert entry.failure == Failure(Status.ERROR, says="KeyError: no")
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("eror", "did you mean error"),
+        ("fail tensor=y", "did you mean tensors"),
+        ("fail tensors=y, grad_x", "KEY=VALUE"),
+        ("fail within=1,000", "a number such as"),
+        ("fail cause=a cause=b", "given twice"),
+        ('error says="no', "quotation"),
+    ],
+)
+def test_a_bad_line_is_named(tmp_path, text, words):
+    with pytest.raises(InputError, match=f"line 3: .*{words}"):
+        read(tmp_path, f"pad/* {text} # why")
