@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import opspec
 from opspec.files import InputError
 from opspec.ops import OPS
 from opspec.spec.call import Call
@@ -125,6 +126,33 @@ def test_a_large_case_is_made_several_times():
     assert len(calls) == 5 <= case("relu/float32/large/bulk").runs
 
 
+@pytest.mark.parametrize("framework", ["torch", "paddle"])
+def test_a_cache_by_version_passes_only_if_it_dies_with_its_tensor(framework):
+    def statuses(key):
+        backend, packed = opspec.load(framework).backend, {}
+
+        class Packing(type(backend)):
+            def linear(self, x, weight, bias):
+                return super().linear(x, packed.setdefault(key(weight), weight.clone()), bias)
+
+        found = {}
+        for label in ("weight", "recycled"):
+            packed.clear()
+            (sketch,) = plan(Selection(cases=[f"linear/float32/updates/plain-{label}"]), FLOATS)
+            call = replace(sketch, forward_only=True, updated=("weight",)).build()
+            found[label] = Assessor(call).attempt(Packing()).status
+        return found
+
+    def version(tensor):
+        return tensor._version if framework == "torch" else tensor.inplace_version
+
+    alive = []
+    sound = statuses(lambda w: (alive.append(w), id(w), version(w)))
+    assert sound == {"weight": "pass", "recycled": "pass"}
+    assert statuses(lambda w: (alive.append(w), id(w))) == {"weight": "fail", "recycled": "pass"}
+    assert statuses(lambda w: (w.data_ptr(), version(w)))["recycled"] == "fail"
+
+
 SAVED = [
     "pad-replaces-padding",
     "folds-while-training",
@@ -133,6 +161,7 @@ SAVED = [
     "statistics-cached-with-the-weight",
     "writable-box-cached",
     "shared-box-cached",
+    "cache-outlives-its-tensor",
     "writes-past-the-end",
     "in-place-kernel-fills-gaps",
     "tail-is-read-and-masked",

@@ -44,7 +44,9 @@ def save_reproducers(
         names = (f"{start}_{free}" for free in itertools.count(number))
         stem = folder / next(name for name in names if name.lower() not in taken)
         taken.add(stem.name.lower())
-        gradients = outcome.fails_backward or outcome.status is not Status.FAIL
+        gradients = (
+            outcome.fails_backward or outcome.status is not Status.FAIL or bool(call.previous)
+        )
         gradients = gradients and call.grad is not None
         try:
             save_call(call, stem.with_suffix(".safetensors"))
@@ -59,6 +61,8 @@ def save_reproducers(
 def script(call: Call, target: Target, profile: Profile, gradients: bool, folder: Path) -> str:
     """The text of a script that will lie in `folder`."""
     spec = _spec(target.spec, folder)
+    has_methods = {op.name for op in call.ops} <= {*profile.gradient_methods}
+    gradients = gradients and (profile.has_vjp or has_methods)
     before = "".join(f"\n{_call(one, profile, gradients)}," for one in call.before)
     previous = "".join(f"\n    {k!r}: {_literal(v.copy())}," for k, v in call.previous.items())
     lines = [
@@ -74,12 +78,13 @@ def script(call: Call, target: Target, profile: Profile, gradients: bool, folder
         item = expected[key]
         value, bound = (_literal(np.array(part, order="C")) for part in (item.value, item.bound))
         lines.append(f"    {key!r}: ({item.dtype!r},\n        {value},\n        {bound}),")
+    reuse = "recycled" if call.recycled else "updated"
     lines += [
         "}",
         *_whole_tensors(call, profile),
         f"for _ in range({call.runs}):",
         "    WATCHED.clear()",
-        f"    kept = used_and_changed(call, previous, {call.recycled}) if previous else {{}}",
+        f"    kept = {reuse}(call, previous) if previous else {{}}",
         "    results = call.run(before, kept)",
         "    for name, right in expected.items():",
         "        judge(name, results[name], *right)",
@@ -126,14 +131,11 @@ def _call(call: Call, profile: Profile, gradients: bool) -> str:
     arrays = {k: _literal(lay_out(v, call.views.get(k))) for k, v in call.tensors.items()}
     wanted = call.wanted or [name for name in op.differentiable if name in call.named]
     by_vjp = is_chain or call.wanted is not None or op.name not in profile.gradient_methods
-    differentiable = profile.has_vjp or {one.name for one in call.ops} <= {
-        *profile.gradient_methods
-    }
     fields = {
         "poison": {name: poison_for(array) for name, array in call.tensors.items()},
         "outputs": {name: stages[-1].name if name == "y" else name for name in call.results},
         "overwritten": list(op.overwrites),
-        "gradients": list(wanted) if gradients and differentiable and call.grad is not None else [],
+        "gradients": list(wanted) if gradients and call.grad is not None else [],
         "by_vjp": by_vjp and profile.has_vjp,
         "mode": call.mode,
     }

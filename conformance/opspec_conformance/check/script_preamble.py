@@ -151,36 +151,48 @@ class Call:
         return results
 
 
-def used_and_changed(call, previous, recycled):
+def made(arrays):
+    sources = {name: np.array(values) for name, values in arrays.items()}
+    return {name: (ops.from_numpy(source), source) for name, source in sources.items()}
+
+
+def updated(call, previous):
     """Tensors that the backend has met with the `previous` values, and that now hold the call's."""
-    sources = {name: np.array(values) for name, values in (call.arrays | previous).items()}
-    kept = {k: ops.from_numpy(v) for k, v in sources.items() if k not in call.overwritten}
+    kept = made({k: v for k, v in (call.arrays | previous).items() if k not in call.overwritten})
+    tensors = {name: tensor for name, (tensor, _) in kept.items()}
     for _ in range(2):
-        call.run(kept=kept)
+        call.run(kept=tensors)
     WATCHED.clear()
     for name in previous:
-        values = call.arrays[name]
-        if recycled:
-            old, others = place(kept.pop(name), sources.pop(name)), []
-            while len(others) < 32 and old not in [place(*other) for other in others[-1:]]:
-                source = np.array(values)
-                others.append((ops.from_numpy(source), source))
-            kept[name] = max(others, key=lambda new: sum(np.equal(place(*new), old) * (2, 1)))[0]
-        elif not hasattr(kept[name], "__setitem__"):
-            sources[name][...] = values
-        else:
-            target = kept[name].detach() if hasattr(kept[name], "data_ptr") else kept[name]
-            try:
-                target[...] = ops.from_numpy(np.array(values))
-            except (TypeError, ValueError):
-                target[...] = values
-    return kept
+        (tensor, source), values = kept[name], call.arrays[name]
+        if not hasattr(tensor, "__setitem__"):
+            source[...] = values
+            continue
+        target = tensor.detach() if hasattr(tensor, "data_ptr") else tensor
+        try:
+            target[...] = ops.from_numpy(np.array(values))
+        except (TypeError, ValueError):
+            target[...] = values
+    return tensors
 
 
-def place(tensor, source):
-    if hasattr(tensor, "data_ptr"):
-        return tensor.data_ptr(), id(tensor)
-    return (tensor if isinstance(tensor, np.ndarray) else source).ctypes.data, id(tensor)
+def recycled(call, previous):
+    """New tensors, where ones with the `previous` values lay if the allocator grants that."""
+
+    def place(tensor, source):
+        if hasattr(tensor, "data_ptr"):
+            return tensor.data_ptr(), id(tensor)
+        return (tensor if isinstance(tensor, np.ndarray) else source).ctypes.data, id(tensor)
+
+    old, tensors = [made(previous) for _ in range(6)], {}
+    for number in range(6):
+        call.run(kept={name: pair[0] for name, pair in old[number].items()})
+    WATCHED.clear()
+    for name in previous:
+        addresses, ids = zip(*[place(*one.pop(name)) for one in old])
+        new = [made({name: call.arrays[name]})[name] for _ in range(32)]
+        tensors[name] = max(new, key=lambda x: (place(*x)[0] in addresses, place(*x)[1] in ids))[0]
+    return tensors
 
 
 def judge(name, got, dtype, value, bound):

@@ -25,6 +25,7 @@ Graphs = dict[tuple[str, str], "Graph"]
 
 ONLY_MODE = "graph"  # of a `compile` that names no modes
 _WARMING_CALLS = 2  # some caches fill only when they meet a tensor again
+_OLD_TENSORS = 6  # with one, the allocator often gives its place to something else
 
 
 class Misbehaviour(Exception):
@@ -116,18 +117,19 @@ def _earlier(in_backward: bool) -> Iterator[None]:
 def _used_and_changed(backend: Backend, call: Call, graphs: Graphs) -> dict[str, Kept]:
     """Tensors that the backend has met with the previous values, and that now hold the call's."""
     first, now = replace(call.with_tensors(**call.previous), previous={}), call.tensors
-    kept = {
-        name: Kept.updatable(backend, array, now[name])
-        if name in call.previous and not call.recycled
-        else Kept(backend, array)
-        for name, array in first.tensors.items()
-        if name not in call.op.overwrites
-    }
+    arrays = {k: array for k, array in first.tensors.items() if k not in call.op.overwrites}
+    changed = [name for name in arrays if name in call.previous]
+    kept = {name: Kept(backend, array) for name, array in arrays.items() if name not in changed}
+    if call.recycled:
+        old = {k: [Kept(backend, arrays[k]) for _ in range(_OLD_TENSORS)] for k in changed}
+        for number in range(_OLD_TENSORS):
+            _run_earlier(backend, first, graphs, kept | {k: old[k][number] for k in changed})
+        return kept | {name: Kept.replacing(old[name], now[name]) for name in changed}
+    kept |= {name: Kept.updatable(backend, arrays[name], now[name]) for name in changed}
     for _ in range(_WARMING_CALLS):
         _run_earlier(backend, first, graphs, kept)
-    for name in call.previous:
-        if name in kept:
-            (kept[name].recycle if call.recycled else kept[name].write)(now[name])
+    for name in changed:
+        kept[name].write(now[name])
     return kept
 
 

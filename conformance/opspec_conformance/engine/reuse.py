@@ -1,6 +1,7 @@
 """Give a backend's tensor other values: in place, or as a new tensor where the old one was."""
 
 import contextlib
+import copy
 from typing import Any
 
 import numpy as np
@@ -29,8 +30,12 @@ class Kept:
     """One tensor that serves several calls."""
 
     def __init__(self, backend: Backend, values: Array) -> None:
-        self._backend, self._source = backend, np.array(values, order="C")
-        self.tensor = backend.from_numpy(self._source)
+        self._backend = backend
+        self._fill(values)
+
+    def _fill(self, values: Array) -> None:
+        self._source = np.array(values, order="C")
+        self.tensor = self._backend.from_numpy(self._source)
 
     @staticmethod
     def updatable(backend: Backend, values: Array, later: Array) -> "Kept":
@@ -59,19 +64,22 @@ class Kept:
                 return
         raise Inapplicable("its tensors cannot be updated in place")
 
-    def recycle(self, values: Array) -> None:
-        """Free the tensor, and take the new one that shares most of its address and its `id`."""
-        place, candidates = self._place(), []
-        del self.tensor, self._source
-        for _ in range(_CANDIDATES):
-            self._source = np.array(values, order="C")
-            self.tensor = self._backend.from_numpy(self._source)
-            now = self._place()
-            score = 2 * (now[0] == place[0]) + (now[1] == place[1])
-            candidates.append((score, self._source, self.tensor))
-            if now == place:
-                return
-        _, self._source, self.tensor = max(candidates, key=lambda candidate: candidate[0])
+    @staticmethod
+    def replacing(old: "list[Kept]", values: Array) -> "Kept":
+        """Free the `old` tensors, and find a new one with the address and the `id` of one."""
+        addresses, ids = zip(*[kept._place() for kept in old], strict=True)
+        # Made first, or these objects would take the places that the tensors leave.
+        candidates = [copy.copy(old[0]) for _ in range(_CANDIDATES)]
+        for kept in (*candidates, *old):
+            del kept.tensor, kept._source
+        scores = []
+        for kept in candidates:
+            kept._fill(values)
+            address, identity = kept._place()
+            scores.append((address in addresses, identity in ids))
+            if all(scores[-1]):
+                break
+        return candidates[scores.index(max(scores))]
 
     def _place(self) -> tuple[Any, int]:
         tensor = self.tensor
