@@ -103,5 +103,10 @@ def is_truncated(got: Array, value: Array, dtype: str) -> bool:
         return False
     if len(kinds) < _KINDS_OF_VALUE or len(np.unique(step[phase > 0.5])) < _BINADES:
         return False
-    # A rounded constant also makes results smaller, but by one factor that fits them all.
-    return bool(((steps - 0.5) / (steps + phase)).max() > ((steps + 0.5) / (steps + phase)).min())
+    return not one_factor_fits(got[agrees], value[agrees], dtype)
+
+
+def one_factor_fits(got: Array, value: Array, dtype: str) -> bool:
+    """Whether `got` is some multiple of `value`, rounded, as with a rounded constant."""
+    half, size = ulp(value, dtype) / 2, np.abs(value)
+    return bool(((np.abs(got) - half) / size).max() <= ((np.abs(got) + half) / size).min())

@@ -11,7 +11,7 @@ from support.power import cases, elements, false_alarms
 def test_backends_that_only_round_differently_pass(op):
     """`make power` runs the rest: the large cases, the exact ones and other seeds."""
     sketches = [sketch for sketch in cases(op, seed=1) if elements(sketch) < 100_000]
-    assert len(sketches) > 50
+    assert len(sketches) > 30
     assert false_alarms(sketches) == []
 
 

@@ -87,10 +87,10 @@ for op, dtype in (
     ("batch_norm", "bfloat16"),
     ("global_avg_pool2d", "float16"),
 ):
-    half_fault(f"{op}-{dtype}-truncates", op, None, Truncating, dtype)
+    half_fault(f"{op}-{dtype}-truncates", op, "truncated-store", Truncating, dtype)
 for op in ("softmax", "sigmoid", "elu", "cross_entropy"):
-    half_fault(f"{op}-coarse-exp", op, None, CoarseExp)
-half_fault("softmax-centred-coarse-exp", "softmax", None, CoarseExp, shift_of_line=0.0436)
+    half_fault(f"{op}-coarse-exp", op, "coarse-exp", CoarseExp)
+half_fault("softmax-centred-coarse-exp", "softmax", "coarse-exp", CoarseExp, shift_of_line=0.0436)
 for name, base, method, slot, factor in (
     ("softmax-3%-large", Plain, "softmax", 0, 1.03),
     ("softmax-gradient-3%-small", StepwiseAutodiff, "softmax_grad", 0, 0.97),

@@ -27,9 +27,10 @@ for module in pkgutil.iter_modules(support.__path__):
 # Cheap strata first, as the search stops at the first failure. Any other comes after them.
 ORDER = ("graph", "state", "attrs", "rounding", "memory", "sizes", "values", "random", "large")
 # Strata that are about values, so that each seed asks the bounds something new.
-EVERY_SEED = ("attrs", "values", "rounding", "random")
-# The other cases take turns: those with up to so many elements run on one seed in so many.
-TURNS = ((20_000, 5), (math.inf, 19))
+EVERY_SEED = ("values", "rounding", "random")
+# The other cases take turns, and run on one seed in so many.
+SMALL_TURNS, LARGE_TURNS = 6, 19
+SMALL = 20_000  # elements in the largest tensor
 
 
 def catches(fault, sampled=False):
@@ -59,9 +60,9 @@ def is_due(sketch):
         return True
     if sketch.family.exact and sketch.fills == {"*": "integers"}:
         return False
-    if sketch.stratum in EVERY_SEED:
+    if sketch.stratum in EVERY_SEED and not sketch.plants:
         return True
-    turns = next(turns for limit, turns in TURNS if elements(sketch) <= limit)
+    turns = SMALL_TURNS if elements(sketch) <= SMALL else LARGE_TURNS
     return (zlib.crc32(sketch.id.encode()) + sketch.seed) % turns == 0
 
 

@@ -14,6 +14,7 @@ from opspec_conformance.causes import (
     arguments,
     classifier,
     elementwise,
+    halves,
     narrow_sums,
     normalisation,
     pad,
@@ -25,7 +26,7 @@ from opspec_conformance.causes.cause import ENDINGS, Cause
 from opspec_conformance.causes.theory import Theory
 
 _OF_SOME_OPS = (classifier, elementwise, normalisation, pad, windows)
-_OF_ANY_OP = (arguments, precision, narrow_sums, values)
+_OF_ANY_OP = (arguments, precision, narrow_sums, halves, values)
 
 
 class Entry(NamedTuple):

@@ -63,7 +63,7 @@ def table_of(figures: Sequence[Figures]) -> Table | None:
     )
     for heading in ("", *(f"{backend}\n{dtype}" for backend, dtype in columns)):
         table.add_column(Text(plain(heading)), overflow="fold")
-    for op in sorted({one.op for one in figures}):
+    for op in sorted({one.op for one in figures if (one.backend, one.dtype) in columns}):
         table.add_row(Text(plain(op)), *(cells.get((op, *column), "-") for column in columns))
     return table if figures else None
 
