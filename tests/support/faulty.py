@@ -466,6 +466,7 @@ fault("float64-through-float32", "sigmoid", "float32", read=lambda self, x: x.as
 fault(
     "bfloat16-truncates",
     "add",
+    "truncated-store",
     store=lambda self, x, dtype: (
         (np.array(x).view(np.uint32) & 0xFFFF0000).view(np.float32).astype(dtype)
     ),

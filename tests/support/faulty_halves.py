@@ -88,8 +88,11 @@ for op, dtype in (
     ("global_avg_pool2d", "float16"),
 ):
     half_fault(f"{op}-{dtype}-truncates", op, "truncated-store", Truncating, dtype)
-for op in ("softmax", "sigmoid", "elu", "cross_entropy"):
+for op in ("softmax", "sigmoid", "elu"):
     half_fault(f"{op}-coarse-exp", op, "coarse-exp", CoarseExp)
+# One number in bfloat16 cannot tell a coarse exp from a constant factor.
+half_fault("loss-coarse-exp", "cross_entropy", None, CoarseExp)
+FAULTS["loss-coarse-exp"].also = ("coarse-exp",)
 half_fault("softmax-centred-coarse-exp", "softmax", "coarse-exp", CoarseExp, shift_of_line=0.0436)
 for name, base, method, slot, factor in (
     ("softmax-3%-large", Plain, "softmax", 0, 1.03),
@@ -101,6 +104,7 @@ for name, base, method, slot, factor in (
 ):
     op = OPS[method.removesuffix("_grad")].name
     half_fault(name, op, None, base, **scaled(base, method, slot, factor))
+    FAULTS[name].also = ("constant-factor",)
 for op in ("softmax", "batch_norm"):
     half_fault(f"{op}-noisy", op, store=jittered)
 half_fault("declares-rounds-once", "hswish", None, Stepwise, accuracy=("rounds-once",))

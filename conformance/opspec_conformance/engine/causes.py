@@ -163,6 +163,9 @@ class Trial:
         """The cause that the results prove, or those that they cannot tell apart."""
         weights = {theory: self.weigh(theory) for theory in self.candidates()}
         fitting = [theory for theory in weights if weights[theory].relation is Relation.FITS]
+        if all(fault.is_of_the_whole for fault in self.faults):
+            # With no wrong element to account for, any wider bound would fit.
+            fitting = [theory for theory in fitting if theory.proven]
         proved = [theory for theory in fitting if weights[theory].bits >= PROOF_BITS]
         if any(not theory.describes for theory in proved):
             proved = [theory for theory in fitting if not theory.describes]
