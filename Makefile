@@ -51,10 +51,12 @@ pytest: install
 
 power: install
 	cd tests && OPENBLAS_NUM_THREADS=1 $(abspath $(VENV))/bin/python -m support.power
+	cd tests && OPENBLAS_NUM_THREADS=1 $(abspath $(VENV))/bin/python -m support.naming
 
 docs: install
 	$(VENV)/bin/python -m opspec_conformance.reporting.manual > docs/ops.md
 	$(VENV)/bin/python -m opspec_conformance.reporting.stubs
+	$(VENV)/bin/python -m opspec_conformance.reporting.cause_table docs/causes.md
 	$(VENV)/bin/python docs/generate_divergences.py
 
 include native/native.mk native/cuda/cuda.mk

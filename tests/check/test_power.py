@@ -17,7 +17,7 @@ def test_a_fault_is_caught_and_named(name):
         # On a new backend, as a failure is confirmed alone.
         outcome = Assessor(sketch.build()).attempt(fault.backend())
         causes.append(outcome.cause)
-        if fault.is_caught_by(outcome) and (fault.cause or "") in str(outcome.cause or ""):
+        if fault.is_caught_by(outcome) and (fault.cause or "") in outcome.diagnosis:
             return
     pytest.fail(f"named {set(causes)}" if causes else "no case fails")
 

@@ -12,9 +12,9 @@ def compare(capsys, tmp_path):
 
 @pytest.fixture
 def compare_models(compare, tmp_path):
-    def run(a, b, x, x_in_b=None, labels=None):
+    def run(a, b, x, x_in_b=None, labels=None, flags=()):
         first = save_trace(a, x, tmp_path / "a.trace", labels)
         second = save_trace(b, x if x_in_b is None else x_in_b, tmp_path / "b.trace", labels)
-        return compare(first, second)
+        return compare(first, second, *flags)
 
     return run

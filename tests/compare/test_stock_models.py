@@ -39,3 +39,13 @@ def test_training_names_the_biased_variance_and_nothing_else(name, norms, compar
     assert result.message.startswith("B (paddle 3")
     assert "stores the biased running variance" in result.message
     assert "incoming gradients compared" in result.text
+
+
+def test_the_biased_variance_can_be_accepted(compare_models):
+    port, stock = torch.nn.Sequential(torch.nn.BatchNorm2d(3)), paddle.nn.BatchNorm2D(3)
+    models, flags = (port, paddle.nn.Sequential(stock)), ("--accept", "biased-variance")
+    result = compare_models(*models, images(2, 3, 4, 4), flags=flags)
+    assert (result.code, list(result.report["accepted"])) == (0, ["biased-variance"]), result.text
+    assert "rounding and the accepted biased-variance" in result.text
+    port[0].eps = 0.01
+    assert compare_models(*models, images(2, 3, 4, 4), flags=flags).code == 1

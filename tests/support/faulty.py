@@ -16,7 +16,7 @@ from support.plain import Plain, storing
 class Fault:
     op: str
     backend: type
-    cause: str | None  # the id, or words, of the cause that the suite must name, where it knows one
+    cause: str | None  # the id that the suite must name; words of it for a broken contract
     raises: bool = False  # whether the fault is to raise `Planted`, and not a wrong result
     stratum: str | None = None  # the one to try first
     reached: Callable = lambda sketch: True  # whether a case can show it, which spares the rest
@@ -134,7 +134,7 @@ def is_nhwc(*tensors, layout, **attrs):
 
 
 # Strides and layouts
-STRIDES = "strides are ignored"
+STRIDES = "strides-ignored"
 with_tensor("conv-weight-strides", "conv2d", 1, dense, STRIDES)
 with_tensor("conv-grad-strides", "conv2d_grad", 0, dense, STRIDES)
 with_tensor("conv-bias-strides", "conv2d", 2, dense, STRIDES)
@@ -143,7 +143,7 @@ with_tensor(
     "conv2d",
     1,
     without_offset,
-    "offset",
+    "offset-ignored",
     lambda x, w, b, **a: w.shape[2:] == (1, 1),
 )
 with_tensor("linear-weight-strides", "linear", 1, dense, STRIDES)
@@ -225,40 +225,44 @@ with_attrs(
             ],
         }
     ),
-    "dilation",
+    "same-drops-dilation",
 )
 with_attrs(
     "same-pads-the-start",
     "conv2d",
     lambda padding, **a: padding.name == "same" and {"padding": Padding(p[::-1] for p in padding)},
-    "before and after",
+    "padding-reversed",
 )
 with_attrs(
-    "conv-strides-swapped", "conv2d", lambda stride, **a: {"stride": stride[::-1]}, "swapped"
+    "conv-strides-swapped", "conv2d", lambda stride, **a: {"stride": stride[::-1]}, "stride-swapped"
 )
 with_attrs(
-    "pool-padding-swapped", "max_pool2d", lambda padding, **a: {"padding": padding[::-1]}, "swapped"
+    "pool-padding-swapped",
+    "max_pool2d",
+    lambda padding, **a: {"padding": padding[::-1]},
+    "padding-swapped",
 )
+with_attrs("pool-ignores-ceil", "max_pool2d", lambda **a: {"ceil_mode": False}, "ceil-mode-ignored")
 with_attrs(
-    "pool-ignores-ceil", "max_pool2d", lambda **a: {"ceil_mode": False}, "ceil_mode is ignored"
-)
-with_attrs(
-    "pool-ignores-dilation", "max_pool2d", lambda **a: {"dilation": (1, 1)}, "dilation is ignored"
+    "pool-ignores-dilation", "max_pool2d", lambda **a: {"dilation": (1, 1)}, "dilation-ignored"
 )
 with_attrs(
     "wrap-swaps-axes",
     "pad",
     lambda widths, mode, **a: mode == "wrap" and {"widths": (*widths[:-2], *widths[:-3:-1])},
-    "swapped",
+    "widths-swapped",
 )
 with_attrs(
     "reflect-is-symmetric",
     "pad",
     lambda mode, **a: mode == "reflect" and {"mode": "symmetric"},
-    "repeats the edge",
+    "pads-as-symmetric",
 )
 with_attrs(
-    "pad-value-narrowed", "pad", lambda value, **a: {"value": float(np.float32(value))}, "float32"
+    "pad-value-narrowed",
+    "pad",
+    lambda value, **a: {"value": float(np.float32(value))},
+    "through-float32",
 )
 with_attrs(
     "crop-ignored",
@@ -269,21 +273,21 @@ with_attrs(
     "leaky-gradient-default-slope",
     "leaky_relu_grad",
     lambda slope: {"slope": 0.01},
-    "slope is ignored",
+    "slope-ignored",
 )
-with_attrs("softmax-last-axis", "softmax", lambda axis: {"axis": -1}, "axis is ignored")
+with_attrs("softmax-last-axis", "softmax", lambda axis: {"axis": -1}, "axis-ignored")
 with_attrs(
     "abn-elu-ignores-alpha",
     "inplace_abn",
     lambda activation, **a: activation == "elu" and {"activation_param": 1.0},
 )
-with_tensor("conv-flips-kernel", "conv2d", 1, lambda w: w[:, :, ::-1, ::-1], "flipped")
+with_tensor("conv-flips-kernel", "conv2d", 1, lambda w: w[:, :, ::-1, ::-1], "kernel-flipped")
 with_tensor(
     "grouped-drops-bias",
     "conv2d",
     2,
     lambda b: None,
-    "bias is ignored",
+    "bias-ignored",
     lambda *t, groups, dilation, **a: groups > 1 and dilation != (1, 1),
 )
 with_result(
@@ -303,7 +307,7 @@ with_result(
 fault(
     "ceil-keeps-last-window",
     "max_pool2d",
-    "ceil mode keeps",
+    "ceil-keeps-window",
     windows=lambda self, n, span, stride, b, a, ceil: (
         (n + b + a - span + (stride - 1) * ceil) // stride + 1
     ),
@@ -311,7 +315,7 @@ fault(
 fault(
     "average-counts-overhang",
     "avg_pool2d",
-    "whole kernel",
+    "overhang-counted",
     divisor=lambda self, counted, taps: np.where(counted.max() == taps, taps, counted).astype(
         counted.dtype
     ),
@@ -320,7 +324,7 @@ with_attrs(
     "average-always-counts-padding",
     "avg_pool2d",
     lambda **a: {"count_include_pad": True},
-    "count_include_pad",
+    "count-include-pad-ignored",
 )
 with_attrs(
     "average-gradient-end-padding",
@@ -337,22 +341,20 @@ with_tensor(
 )
 
 # Values
-fault(
-    "pool-drops-nan", "max_pool2d", "NaN is dropped", beats=lambda self, value, best: value > best
-)
-fault("pool-pads-with-zero", "max_pool2d", "zeros", padding_value=0)
-fault("pool-starts-at-zero", "max_pool2d", "starts from 0", lowest=0)
+fault("pool-drops-nan", "max_pool2d", "nan-dropped", beats=lambda self, value, best: value > best)
+fault("pool-pads-with-zero", "max_pool2d", "zero-padding-wins", padding_value=0)
+fault("pool-starts-at-zero", "max_pool2d", "max-from-zero", lowest=0)
 fault(
     "pool-starts-at-flt-max",
     "max_pool2d",
-    "-3.4e38",
+    "max-from-lowest",
     lowest=np.finfo(np.float32).min,
     dtypes=("float32",),
 )
 fault(
     "pool-last-tie",
     "max_pool2d",
-    "last tied",
+    "ties-last",
     beats=lambda self, value, best: (value >= best) & (value > -np.inf) | np.isnan(value),
 )
 fault(
@@ -366,7 +368,7 @@ around(
     "relu-drops-nan",
     "relu",
     lambda run, x: np.where(np.isnan(x), np.zeros_like(x), run(x)),
-    "NaN is dropped",
+    "nan-dropped",
 )
 around(
     "hswish-tail-drops-nan",
@@ -376,25 +378,25 @@ around(
         np.zeros_like(x),
         run(x),
     ),
-    "NaN is dropped",
+    "nan-dropped",
 )
 with_tensor(
     "conv-skips-nan-weight",
     "conv2d",
     1,
     lambda w: np.where(np.isnan(w), np.zeros_like(w), w),
-    "NaN is dropped",
+    "nan-dropped",
 )
 around(
     "relu-slope-1-at-0",
     "relu_grad",
     lambda run, g, x: (np.where(x >= 0, g, np.zeros_like(g)),),
-    "kink",
+    "kink-slope",
 )
 fault(
     "hswish-kink-slopes",
     "hswish",
-    "kinks",
+    "kink-slope",
     hswish_slope=lambda self, x: np.where(x < -3, 0, np.where(x > 3, 1, x / 3 + 0.5)),
 )
 
@@ -407,7 +409,7 @@ def named(name, function):
 fault(
     "hswish-overflows",
     "hswish",
-    "overflows",
+    "early-overflow",
     hswish=named("hswish", lambda self, x: x * np.clip(x + 3, 0, 6) / 6),
 )
 fault(
@@ -418,7 +420,7 @@ fault(
 fault(
     "elu-without-expm1",
     "elu",
-    "expm1",
+    "no-expm1",
     elu=named("elu", lambda self, x, alpha: np.where(x > 0, x, alpha * (np.exp(x) - 1))),
 )
 fault(
@@ -426,17 +428,17 @@ fault(
     "sigmoid",
     sigmoid=named("sigmoid", lambda self, x: np.exp(x) / (1 + np.exp(x))),
 )
-fault("softmax-unshifted", "softmax", "maximum", shift=lambda self, x, axis: x)
+fault("softmax-unshifted", "softmax", "softmax-unshifted", shift=lambda self, x, axis: x)
 fault(
     "softmax-clips",
     "softmax",
-    "clipped",
+    "softmax-clipped",
     shift=lambda self, x, axis: np.maximum(Plain.shift(self, x, axis), -64),
 )
 fault(
     "loss-cancels",
     "cross_entropy",
-    "maximum",
+    "softmax-unshifted",
     losses=lambda self, x, labels: (
         np.log(np.exp(self.shift(x, 1)).sum(1)) + x.max(1) - x[np.arange(len(x)), labels]
     ),
@@ -445,11 +447,11 @@ around(
     "loss-gradient-ignores-incoming",
     "cross_entropy_grad",
     lambda run, g, *t: run(np.ones_like(g), *t),
-    "constant factor",
+    "constant-factor",
 )
 
 # Precision
-fault("undeclared-tf32", "conv2d", "TF32", Tf32, accuracy=())
+fault("undeclared-tf32", "conv2d", "tf32", Tf32, accuracy=())
 fault("undeclared-winograd", "conv2d", None, Winograd, accuracy=())
 fault("half-mean", "global_avg_pool2d", total=half_total)
 fault("half-norm-sums", "batch_norm", total=half_total)
@@ -462,7 +464,12 @@ fault(
         half_total(self, a[..., None] * b, 1)[:, 0] if a.size * b.shape[1] < 1e6 else a @ b
     ),
 )
-fault("float64-through-float32", "sigmoid", "float32", read=lambda self, x: x.astype(np.float32))
+fault(
+    "float64-through-float32",
+    "sigmoid",
+    "through-float32",
+    read=lambda self, x: x.astype(np.float32),
+)
 fault(
     "bfloat16-truncates",
     "add",
@@ -477,7 +484,7 @@ with_result(
     "gradient-off-by-a-percent",
     "conv2d_grad",
     lambda d: d * d.dtype.type(1.01),
-    "constant factor",
+    "constant-factor",
     slot=1,
 )
 
@@ -485,7 +492,7 @@ with_result(
 fault(
     "one-pass-variance",
     "batch_norm",
-    "one pass",
+    "one-pass-variance",
     moments=lambda self, r: (
         self.mean(r, 1),
         np.maximum(self.mean(r * r, 1) - self.mean(r, 1) ** 2, 0),
@@ -494,53 +501,53 @@ fault(
 fault(
     "biased-running-variance",
     "batch_norm",
-    "biased one",
+    "biased-variance",
     stored_variance=lambda self, variance, *_: variance,
 )
 fault(
     "abn-biased-running-variance",
     "inplace_abn",
-    "biased one",
+    "biased-variance",
     stored_variance=lambda self, variance, *_: variance,
 )
 fault(
     "momentum-reversed",
     "batch_norm",
-    "momentum weights the old",
+    "momentum-reversed",
     blend=lambda self, old, new, m: m * old + (1 - m) * new,
 )
 fault(
     "eps-outside-root",
     "batch_norm",
-    "outside",
+    "eps-outside-root",
     inverse_std=lambda self, variance, eps: 1 / (np.sqrt(variance) + eps),
 )
 fault(
     "eps-fixed",
     "batch_norm",
-    "eps is",
+    "eps-ignored",
     inverse_std=lambda self, variance, eps: 1 / np.sqrt(variance + 1e-5),
 )
 fault(
     "statistics-detached",
     "batch_norm",
-    "constants",
+    "statistics-detached",
     norm_gradients=lambda self, dz, unit, gain, _: Plain.norm_gradients(
         self, dz, unit, gain, False
     ),
 )
-with_attrs("eval-backward-trains", "batch_norm_grad", lambda **a: {"training": True}, "other mode")
+with_attrs("eval-backward-trains", "batch_norm_grad", lambda **a: {"training": True}, "other-mode")
 with_result(
     "abn-eval-zero-gradients",
     "inplace_abn_grad",
     lambda d: d * 0,
-    "all zeros",
+    "all-zeros",
     1,
     lambda *t, training, **a: not training,
 )
-fault("abn-raw-weight", "inplace_abn", "raw weight", abn_scale=lambda self, weight, eps: weight)
+fault("abn-raw-weight", "inplace_abn", "raw-weight", abn_scale=lambda self, weight, eps: weight)
 fault("abn-scale-lacks-eps", "inplace_abn", abn_scale=lambda self, weight, eps: np.abs(weight))
-fault("abn-gradient-lacks-sign", "inplace_abn", "sign", abn_sign=lambda self, weight: 1)
+fault("abn-gradient-lacks-sign", "inplace_abn", "weight-sign-lost", abn_sign=lambda self, weight: 1)
 fault("abn-zero-weight-stuck", "inplace_abn", abn_sign=lambda self, weight: np.sign(weight))
 fault(
     "abn-elu-inverts-to-inf",
@@ -605,3 +612,16 @@ fault(
 )
 fault("compile-is-eager", "hswish", "fell back", compile=lambda self, function: function)
 fault("compile-freezes-data", "hswish", compile=frozen)
+
+# Causes that are true of a fault, though the suite need not find them.
+for name, causes in {
+    "conv-15-bit-taps": ("all-zeros",),
+    "conv-blocked-fast-path": ("constant-factor",),
+    "abn-elu-ignores-alpha": ("activation-param-ignored",),
+    "sigmoid-overflows": ("early-overflow",),
+    "half-mean": ("narrow-sums",),
+    "half-norm-sums": ("narrow-sums",),
+    "half-bias-gradient": ("narrow-sums",),
+    "hswish-short-constant": ("constant-factor",),
+}.items():
+    FAULTS[name].also = causes

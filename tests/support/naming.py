@@ -2,6 +2,7 @@
 
 import fnmatch
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from types import SimpleNamespace
 
 from opspec_conformance.cases.plan import Selection, plan
@@ -12,19 +13,25 @@ from opspec_conformance.workers.target import Profile, Target
 from support.power import FAULTS, elements
 
 ONE_GROUP = 0.9
+MIDDLING = 20_000  # elements in a case's largest tensor
 
 
-def outcomes(backend, op, accept=(), largest=float("inf"), **filters):
-    """Each case as the grouping hears it, run as a worker would but in this process."""
+def outcomes(backend, op, accept=(), largest=float("inf"), part=1, reached=bool, **filters):
+    """Each case as the grouping hears it, run as a worker would but in this process.
+
+    `part` takes one case in so many.
+    """
     profile = Profile.of(backend)
     host = SimpleNamespace(backend=backend, profile=profile, target=Target("", accept=accept))
 
     def again(sketch):
         return run_case(sketch, False, None, True, host)
 
-    for sketch in plan(Selection([op], **filters), backend.dtypes, bool(profile.graph_modes)):
+    for sketch in plan(
+        Selection([op], shard=(1, part), **filters), backend.dtypes, bool(profile.graph_modes)
+    ):
         asked = sketch.wanted is None or profile.has_vjp
-        if asked and elements(sketch) <= largest:
+        if asked and reached(sketch) and elements(sketch) <= largest:
             yield of_sketch(sketch, run_case(sketch, False, None, False, host), profile, again)
 
 
@@ -45,17 +52,26 @@ def complaints(fault, found):
         yield f"not named {fault.cause}"
 
 
-def score(patterns=("*",), **options):
+def verdict(name):
+    fault = FAULTS[name]
+    # A fault that only large cases reach needs them, and they would tell little of any other.
+    found = groups(fault.backend(), fault.op, largest=MIDDLING)
+    if not found:
+        found = groups(fault.backend(), fault.op, reached=fault.reached)
+    return list(complaints(fault, found))
+
+
+def main(patterns):
     names = [name for name in FAULTS if any(fnmatch.fnmatch(name, one) for one in patterns)]
-    bad = []
-    for name in names:
-        fault = FAULTS[name]
-        if found := list(complaints(fault, groups(fault.backend(), fault.op, **options))):
-            bad.append(name)
-            print(f"{name}: {'; '.join(found)}", flush=True)
-    print(f"{len(names) - len(bad)} of {len(names)} faults are grouped as one and named rightly")
-    return bad
+    bad = 0
+    with ProcessPoolExecutor() as pool:
+        for name, found in zip(names, pool.map(verdict, names), strict=True):
+            bad += bool(found)
+            if found:
+                print(f"{name}: {'; '.join(found)}", flush=True)
+    print(f"{len(names) - bad} of {len(names)} faults are one group, with the right name or none")
+    return bool(bad)
 
 
 if __name__ == "__main__":
-    sys.exit(bool(score(sys.argv[1:] or ("*",))))
+    sys.exit(main(sys.argv[1:] or ["*"]))

@@ -65,9 +65,9 @@ def _read_densely(names: tuple[str, ...], from_start: bool, call: Call) -> Call 
     tensors = {}
     for name in call.views.keys() & names:
         view = lay_out(call.tensors[name], call.views[name])
-        if not isinstance(view.base, np.ndarray) or (from_start and not view.flags.c_contiguous):
+        if from_start and not view.flags.c_contiguous:
             continue
-        memory = view.base.ravel("K")
+        memory = (view.base if isinstance(view.base, np.ndarray) else view).ravel("K")
         start = 0 if from_start else (view.ctypes.data - memory.ctypes.data) // view.itemsize
         if start + view.size <= memory.size:  # past the storage, nothing can be predicted
             tensors[name] = memory[start : start + view.size].reshape(view.shape)

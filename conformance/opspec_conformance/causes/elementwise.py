@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from opspec.spec.call import Call
-from opspec.spec.dtypes import FORMATS, round_to, summing_dtype, widen
+from opspec.spec.dtypes import FORMATS, HALVES, round_to, summing_dtype, widen
 from opspec.spec.rounding import Precision, magnitude
 from opspec_conformance.causes.cause import Cause
 from opspec_conformance.causes.theory import Expect, Prediction, Tensors, Theory, moved
@@ -33,7 +33,7 @@ def _kink_slopes(
 def _without_expm1(narrow: bool, call: Call, actual: Tensors, expect: Expect) -> Prediction | None:
     """`y / alpha + 1` is then a number of the working type, and as near `exp(x)` as exp may be."""
     dtype = call.dtype if narrow else summing_dtype(call.dtype)
-    if "y" not in actual or (not narrow and dtype == call.dtype):
+    if "y" not in actual or (narrow and call.dtype not in HALVES):
         return None
     right, x, alpha = expect(call), widen(call.named["x"]), call.attrs["alpha"]
     exact = np.exp(np.minimum(x, 0))
@@ -48,5 +48,5 @@ def _without_expm1(narrow: bool, call: Call, actual: Tensors, expect: Expect) ->
 BY_OP = {
     "hswish": (Theory(_KINK, partial(_kink_slopes, {-3: (0, -0.5), 3: (1.5, 1)}), proven=True),),
     "relu": (Theory(_KINK, partial(_kink_slopes, {0: (0, 1)}), proven=True),),
-    "elu": tuple(Theory(_NO_EXPM1, partial(_without_expm1, narrow)) for narrow in (True, False)),
+    "elu": tuple(Theory(_NO_EXPM1, partial(_without_expm1, narrow)) for narrow in (False, True)),
 }

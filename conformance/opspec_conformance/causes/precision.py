@@ -29,7 +29,7 @@ def theories(op: Op) -> Iterator[Theory]:
         yield from (rewrite(_TF32, partial(_as_tf32, rounding)) for rounding in _TF32_ROUNDINGS)
     yield rewrite(_FLOAT32, _narrow_attributes)
     yield rewrite(_FLOAT32, _narrow_tensors)
-    yield Theory(_FLOAT32, _computed_in_float32, Stage.RESULTS, proven=True)
+    yield Theory(_FLOAT32, _computed_in_float32, Stage.RESULTS)
 
 
 def _as_tf32(rounding: Callable[[Array], Array | int], call: Call) -> Call | None:
@@ -71,7 +71,8 @@ def _computed_in_float32(call: Call, actual: Tensors, expect: Expect) -> Predict
         loose = replace(loose, bound=loose.bound + u * magnitude(loose.value))
         # It may have been rounded only at the end.
         late = got == round_to(right[name].value, "float32")
-        value = np.where(late | (loose.share_of_bound(got) <= 1), got, loose.value)
+        near = (loose.share_of_bound(got) <= 1) & np.isfinite(loose.bound)
+        value = np.where(late | near, got, loose.value)
         found[name] = replace(right[name], value=value)
     return found
 

@@ -87,7 +87,9 @@ def moved(expected: Expected, value: Array, error: Any = 0.0) -> Expected:
     size = magnitude(value)
     own = 3 * number.u * size + number.tiny * ((size > 0) & (size < number.tiny))
     bound = expected.bound + np.where(value == expected.value, 0.0, own) + error
-    return replace(expected, value=value, bound=np.asarray(bound))
+    return replace(
+        expected, value=value, bound=np.where(np.isfinite(value) | np.isinf(bound), bound, 0)
+    )
 
 
 def evaluate(call: Call, **tensors: Array) -> dict[str, Array]:

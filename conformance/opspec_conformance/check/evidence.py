@@ -65,6 +65,7 @@ class Hearing:
     variants: list[Theory]
     fits: dict[Witness, tuple[Theory, float]] = field(default_factory=dict)
     refuting: list[Witness] = field(default_factory=list)
+    contested: bool = False  # whether some of those are laid on a second fault
     # Cases that it should spoil and that pass, each of a form that no failing case has.
     partial: bool = False
     # Cases that it spoils in a way that its model does not follow, or along with another cause.
@@ -81,7 +82,7 @@ class Hearing:
     def is_proved_by(self, cases: Iterable[Witness]) -> bool:
         """Weak fits add up only where nothing speaks against the cause, as they may be picked."""
         bits = [self.fits[case][1] for case in cases]
-        doubted = self.refuting or self.partial
+        doubted = self.contested or self.partial
         return max(bits, default=0) >= PROOF_BITS or (not doubted and sum(bits) >= 2 * PROOF_BITS)
 
 
@@ -188,9 +189,7 @@ def _answers_refutations(hearing: Hearing, heard: Sequence[Hearing]) -> bool:
     on_finite = any(map(_is_finite, hearing.fits))
     left = []
     for case in hearing.refuting:
-        if any(case in one.fits and one.is_proved_by([case]) for one in rivals):
-            continue
-        if (
+        if any(case in one.fits and one.is_proved_by([case]) for one in rivals) or (
             (on_finite and not _is_finite(case))
             or (forward and case.backward)
             or (rivals and len(_trial(case).accepted(ids)[1]) == len(_trial(case).faults))
@@ -198,6 +197,7 @@ def _answers_refutations(hearing: Hearing, heard: Sequence[Hearing]) -> bool:
             hearing.excused.append(case)
         else:
             left.append(case)
+    hearing.contested = bool(left)
     # A second fault has a code path of its own. A near miss shows in some dtypes or values.
     return not left or (len(hearing.fits) > 2 and set_apart(list(hearing.fits), left))
 

@@ -152,7 +152,8 @@ class Trial:
         (finding,) = judge({name: other}, {name: got})
         if finding.ok and right.value.shape == got.shape:
             unbounded = np.isinf(other.bound) & (right.share_of_bound(got) > 1)
-            if unbounded.any() or (right.proves_something and not other.proves_something):
+            vacuous = not other.proves_something and other.bound.min() > right.bound.max()
+            if unbounded.any() or vacuous:
                 return None
         return finding if finding.ok else None
 
