@@ -1,3 +1,4 @@
+import math
 from typing import Any, ClassVar
 
 import numpy as np
@@ -76,7 +77,7 @@ class Linear(Op):
 
 
 def _rows(array: Array) -> Array:
-    return array.reshape(-1, array.shape[-1])
+    return array.reshape(math.prod(array.shape[:-1]), array.shape[-1])
 
 
 def _product(left: Array, right: Array) -> Array:
