@@ -33,11 +33,11 @@ SMALL_TURNS, LARGE_TURNS = 6, 19
 SMALL = 20_000  # elements in the largest tensor
 
 
-def catches(fault, sampled=False):
+def catches(fault, sampled=False, quick=False):
     """The default run's cases that a faulty backend fails in the way that it was meant to."""
     backend = fault.backend()
     graphs = hasattr(backend, "compile")
-    sketches = plan(Selection([fault.op]), backend.dtypes, graphs, sampled)
+    sketches = plan(Selection([fault.op], quick=quick), backend.dtypes, graphs, sampled)
 
     def place(sketch):
         rank = ORDER.index(sketch.stratum) if sketch.stratum in ORDER else len(ORDER)
@@ -89,8 +89,8 @@ def false_alarms(sketches):
 
 
 def _is_caught(job):
-    name, sampled = job
-    return next(catches(FAULTS[name], sampled), None) is not None
+    name, sampled, quick = job
+    return next(catches(FAULTS[name], sampled, quick), None) is not None
 
 
 def _one_op(job):
@@ -99,8 +99,8 @@ def _one_op(job):
     return alarms, {"cases": len(sketches), "seconds": time.process_time() - start}
 
 
-def score_faults(pool, run, sampled):
-    caught = pool.map(_is_caught, product(FAULTS, [sampled]))
+def score_faults(pool, run, sampled, quick=False):
+    caught = pool.map(_is_caught, product(FAULTS, [sampled], [quick]))
     missed = [name for name, found in zip(FAULTS, caught, strict=True) if not found]
     print(f"{run} catches {len(FAULTS) - len(missed)} of {len(FAULTS)} faults", *missed, flush=True)
     return missed
@@ -138,6 +138,7 @@ def main():
         if options.only != "seeds":
             missed = score_faults(pool, "the default run", sampled=False)
             score_faults(pool, "a sample of the shapes", sampled=True)
+            score_faults(pool, "--quick", sampled=False, quick=True)
         if options.only != "faults":
             alarms = score_seeds(pool, options.seeds, options.op or list(OPS))
     return bool(missed or alarms)

@@ -21,7 +21,7 @@ _ONE_PIXEL = ((1024, 64), (2051, 19), (65544, 2))
 
 def axes(family: Family) -> Iterator[Sketch]:
     seen = set()
-    parts = (_in_each_form, _remainders, _pairs, _one_pixel)
+    parts = (_in_each_form, _remainders, _pairs, _beside_aligned, _one_pixel)
     for sketch in itertools.chain.from_iterable(part(family) for part in parts):
         # Forms can coincide, as the layouts do at rank 2.
         if (key := repr(sketch.described[:2])) not in seen:
@@ -69,6 +69,16 @@ def _pairs(family: Family) -> Iterator[Sketch]:
             yield from _case(family, dict(zip(names, sizes, strict=True)), side)
 
 
+def _beside_aligned(family: Family) -> Iterator[Sketch]:
+    """Each long axis with each two others at a vector's width, where a blocked path starts."""
+    for name, length in itertools.product(family.long_axes, (288, 277)):
+        others = [other for other in family.long_axes if other != name]
+        for pair in itertools.combinations(others, min(len(others), 2)):
+            sizes = {name: length} | dict.fromkeys(pair, 8)
+            side = family.sides[zlib.crc32(label_of(sizes).encode()) // 8 % len(family.sides)]
+            yield from _case(family, sizes, side)
+
+
 def _one_pixel(family: Family) -> Iterator[Sketch]:
     """A large batch of 1x1 planes, as after global pooling."""
     if {"n", "c", "h", "w"} <= family.sizes.keys():
@@ -85,14 +95,14 @@ def _case(family: Family, sizes: Settings, form: Settings, core: bool = False) -
         return
     label, volume = label_of(sizes | form), math.prod(sizes.values())
     filler = dict.fromkeys(family.all_sizes, 1) | family.small
-    if "layout" in family.options and "c" in filler and len(sizes) == 1:
+    if "layout" in family.options and "c" in filler and len(sizes) != 2:
         filler["c"] = 2  # with one channel, both layouts are the same memory
     if "layout" in family.options and "n" in filler and volume >= 1 << 16:
         filler["n"] = 1
     # By hash, as turns would fall in line with the order of the forms.
     variants = list(family.variants.values())
     first = zlib.crc32(label.encode()) % len(variants)
-    costly, runs = [], min(len(sizes), 2)
+    costly, runs = [], 2 if volume >= 1 << 15 and len(sizes) > 1 else 1
     for variant in (*variants[first:], *variants[:first], *family.sides):
         settings = filler | variant | form | sizes
         sketch = Sketch(

@@ -11,7 +11,9 @@ from fnmatch import fnmatchcase
 from opspec.errors import unknown_name
 from opspec.files import InputError
 from opspec.spec.dtypes import FLOATS
+from opspec_conformance.cases import traced
 from opspec_conformance.cases.families import FAMILIES
+from opspec_conformance.cases.quick import covering
 from opspec_conformance.cases.sketch import Sketch
 from opspec_conformance.cases.strata import STRATA, drawn
 
@@ -34,10 +36,16 @@ class Selection:
     cases: Sequence[str] = ()  # ids or glob patterns
     seed: int = 0
     shard: tuple[int, int] = (1, 1)
+    quick: bool = False
+    traced: Sequence[Sketch] = ()  # the calls of the user's traces
 
     def __post_init__(self) -> None:
         filters = {"op": self.ops, "dtype": self.dtypes, "stratum": self.strata}
         known = {"op": list(FAMILIES), "dtype": list(FLOATS), "stratum": [*STRATA, "random"]}
+        if self.traced:
+            known["stratum"].append(traced.STRATUM)
+        elif traced.STRATUM in self.strata:
+            raise InputError(f"the stratum {traced.STRATUM} needs calls from --shapes FILE")
         for kind, names in filters.items():
             for name in names:
                 if name not in known[kind]:
@@ -109,7 +117,10 @@ def plan(
     dtypes = [name for name in _MAIN_DTYPES if name in declared]
     dtypes = [name for name in dtypes if name in selection.dtypes or not selection.dtypes]
     # A sample is drawn before the filters apply, so that they only ever narrow it.
-    strata = list(STRATA) if sampled and not selection.cases else selection.stratum_names
+    sampled, quick = (asked and not selection.cases for asked in (sampled, selection.quick))
+    strata = list(STRATA) if sampled or quick else selection.stratum_names
+    if quick:  # these are all about combinations, and slow to list
+        strata = [stratum for stratum in strata if stratum not in SPARSE_SAMPLES]
     found = []
     for op, dtype in itertools.product(selection.op_names, dtypes):
         replayed = re.findall(rf"^{op}/{dtype}/random/(\d+)$", "\n".join(selection.cases), re.M)
@@ -125,8 +136,15 @@ def plan(
                 # A layer is repeated, in search of races, in the main dtype alone.
                 runs = 1 if sketch.stratum == "models" and dtype != dtypes[0] else sketch.runs
                 found.append(replace(sketch, dtype=dtype, seed=selection.seed, runs=runs))
-    if sampled and found and not selection.cases:
+    if quick and found:
+        found = list(covering(found, dtypes[0], compiles=sampled))
+    elif sampled and found:
         found = list(_sample_of_shapes(found, dtypes[0], selection.seed))
+    each = bool(selection.dtypes or selection.ids)
+    found += [
+        replace(sketch, seed=selection.seed)
+        for sketch in traced.in_dtypes(selection.traced, dtypes, each)
+    ]
     return [sketch for sketch in found if selection.wants(sketch)]
 
 

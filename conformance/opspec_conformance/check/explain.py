@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from opspec.spec.call import Call
 from opspec_conformance.cases.sketch import Sketch
+from opspec_conformance.cases.traced import STRATUM as TRACED
 from opspec_conformance.causes.cause import DAMAGED, INTERMITTENT, NOT_REPEATED, UNSUPPORTED
 from opspec_conformance.check.element import only, shown_values, worst_element
 from opspec_conformance.check.grouping import Cluster, clusters
@@ -182,6 +183,10 @@ def _one_element(worker: CaseWorker, call: Call, outcome: Outcome) -> tuple[Call
 
 def _shared(failing: list[Sketch], passing: list[Sketch]) -> list[str]:
     """What all failing cases have, and most passing ones lack."""
+    if traced := [sketch for sketch in failing if sketch.stratum == TRACED]:
+        # A traced call has none of the settings in which the others are compared.
+        return ["the shapes come from the trace"] * (len(traced) == len(failing))
+    passing = [sketch for sketch in passing if sketch.stratum != TRACED]
     if passing and all(sketch.stratum == "large" for sketch in failing):
         # These all have tiny other axes and spiked values, which then say nothing of the fault.
         peers = [sketch for sketch in passing if sketch.stratum == "large"]

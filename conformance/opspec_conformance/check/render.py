@@ -40,14 +40,26 @@ def show(report: CheckReport, console: Console) -> None:
     for heading in ("op", *(subject.name for subject in report.backends)):
         table.add_column(Text(plain(heading)), overflow="fold")
     colours = {"pass": "green", "fail": "bold red", "muted": "dim"}
+    missing = {subject.name: _missing_ops(report, subject, counts) for subject in report.backends}
     for op in report.ops:
+        if all(op in ops for ops in missing.values()):
+            continue
         cells = [cell(counts[op, subject.name], subject, op) for subject in report.backends]
         table.add_row(Text(plain(op)), *(Text(text, colours[kind]) for text, kind in cells))
-    if report.results:
+    if table.rows:
         console.print(table, soft_wrap=False)
+    for name, ops in missing.items():
+        if ops:
+            console.print(plain(f"{name}: unsupported ops: {', '.join(ops)}"))
     for line in report.remarks():
         console.print(plain(line))
     console.print(plain(report.headline), style="bold")
+
+
+def _missing_ops(
+    report: CheckReport, subject: Subject, counts: dict[tuple[str, str], Counter[Status]]
+) -> list[str]:
+    return [op for op in report.ops if set(counts[op, subject.name]) == {Status.UNSUPPORTED}]
 
 
 def _show_group(group: Group, console: Console) -> None:

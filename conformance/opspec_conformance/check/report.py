@@ -116,6 +116,8 @@ class Options:
     known: Sequence[str] = ()  # the patterns of the known failures
     require: bool = False
     failed: bool = False  # only what failed in an earlier report
+    quick: bool = False
+    shapes: Sequence[str] = ()  # the traces whose calls were added
     accept: Sequence[str] = ()
 
     def __post_init__(self) -> None:
@@ -232,6 +234,10 @@ class CheckReport:
         else:
             word = "Nothing was checked" if self.unchecked or not self.results else "Incomplete"
             word += f" on {', '.join(self.unchecked)}" if self.unchecked else ""
+        if any(run.options and run.options.quick for run in self.runs):
+            word += (
+                " on a quick sample" if self.verdict is Verdict.CONFORMS else " (a quick sample)"
+            )
         if missing := sum(one.missing for one in self.backends):
             exported = sum(one.exported for one in self.backends)
             word += f" (only {exported - missing:,} of {exported:,} cases have an output)"

@@ -48,6 +48,7 @@ class Session:
     require: bool = False
     debug: bool = False
     failed: Failed | None = None
+    shapes: Sequence[str] = ()  # the files that `selection.traced` came from
     checked: list[Checked] = field(default_factory=list)  # filled by `run`
     to_be_listed: bool = field(default=False, kw_only=True)  # in a known-failures file
     # Given a backend's name and its number of cases, returns what to call after each case.
@@ -66,6 +67,8 @@ class Session:
             known=[entry.pattern for entry in self.known],
             require=self.require,
             failed=self.failed is not None,
+            quick=self.selection.quick and not self.selection.cases,
+            shapes=self.shapes,
         )
 
     def run(self, targets: Sequence[Target], optional: bool = False) -> CheckReport:
@@ -170,7 +173,7 @@ class Session:
         if self.failed:  # a case that cannot be run again is not mended
             asked = {case.removesuffix(EARLIER) for case in selection.cases}
             subject.not_run += len(asked - {sketch.id for sketch in sketches})
-        elif profile.compiles_shapes and not selection.cases:
+        elif profile.compiles_shapes and not (selection.cases or selection.quick):
             subject.left_out = len(self._plan(profile, selection, whole=True)) - len(sketches)
         report.backends.append(subject)
         report.notes += _hints(profile, selection)
@@ -237,7 +240,9 @@ class Session:
 
     def _replay(self, target: Target, selection: Selection) -> Replay:
         arguments = [target.spec, *target.flags, *self.limits.flags, *["--require"] * self.require]
-        return Replay(arguments, selection, ["--every-shape"] * self.every_shape)
+        arguments += [word for path in self.shapes for word in ("--shapes", path)]
+        sampling = ["--every-shape"] * self.every_shape + ["--quick"] * selection.quick
+        return Replay(arguments, selection, sampling)
 
 
 def _required(cases: Sequence[Case], profile: Profile, selection: Selection) -> list[Case]:

@@ -45,7 +45,7 @@ def _simpler(sketch: Sketch) -> Iterator[Sketch]:
     for name, options in family.options.items():
         if repr(settings[name]) != repr(options[0]):
             yield _with(sketch, name, options[0])
-    for name in sorted(family.sizes, key=lambda name: -settings[name]):
+    for name in sorted(family.all_sizes, key=lambda name: -settings[name]):
         size = settings[name]
         power = 1 << max(size - 1, 1).bit_length() - 1
         for smaller in sorted({1, 2, size // 2, power // 2 + 1, power, power + 1, size - 1}):

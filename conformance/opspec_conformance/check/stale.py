@@ -13,7 +13,7 @@ from opspec_conformance.check.report import CheckReport, Subject
 from opspec_conformance.engine.outcome import Status
 
 # The ids of these cases depend on the run, so that no plan lists them all.
-_OPEN_ENDED = ("/random/", EARLIER)
+_OPEN_ENDED = ("/random/", "/shapes/", EARLIER)
 
 
 def stale(entries: Sequence[Entry], report: CheckReport) -> list[str]:

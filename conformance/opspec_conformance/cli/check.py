@@ -37,6 +37,8 @@ def check(
     stratum: selecting.Stratum = None,
     case: selecting.Case = None,
     seed: selecting.Seed = 0,
+    quick: selecting.Quick = False,
+    shapes: selecting.Shapes = None,
     timeout: selecting.Timeout = None,
     memory: Annotated[float, typer.Option(metavar="GB", min=0.1, help="Limit for a worker.")] = 4,
     budget: Annotated[
@@ -80,6 +82,7 @@ def check(
     from opspec import BackendError
     from opspec.files import InputError
     from opspec_conformance.cases.plan import Selection
+    from opspec_conformance.cases.traced import read_shapes
     from opspec_conformance.causes.catalogue import acceptable
     from opspec_conformance.check.known import read_known
     from opspec_conformance.check.script import SAVED_NAMES
@@ -89,10 +92,12 @@ def check(
     from opspec_conformance.workers.target import Target
     from opspec_conformance.workers.worker import Limits
 
-    reads = [known, failed, *backend_files(backends or ())]
+    reads = [known, failed, *(shapes or ()), *backend_files(backends or ())]
     check_writable(json, html, junit, write_known, reads=reads, saves=Saved(save, SAVED_NAMES))
     check_folder(save)
-    selection = Selection(op or (), dtype or (), stratum or (), case or (), seed, _shard(shard))
+    filters = op or (), dtype or (), stratum or (), case or ()
+    traced = read_shapes(shapes or (), op or ())
+    selection = Selection(*filters, seed, _shard(shard), quick, traced)
     targets = [
         Target(spec, device, tf32, accuracy=tuple(accuracy or ()), accept=acceptable(accept))
         for spec in dict.fromkeys(backends or _DEFAULT_BACKENDS)
@@ -116,6 +121,7 @@ def check(
         require=require,
         debug=debug,
         failed=rerun,
+        shapes=[str(path) for path in shapes or ()],
     )
     session.to_be_listed = write_known is not None
     with on_signals(session.limits.stop.set):  # an orderly stop, with a partial report

@@ -17,13 +17,17 @@ def export(
     stratum: selecting.Stratum = None,
     case: selecting.Case = None,
     seed: selecting.Seed = 0,
+    quick: selecting.Quick = False,
+    shapes: selecting.Shapes = None,
 ) -> None:
     """Write cases as files, for a backend that is not in Python. The dtype defaults to float32."""
     from opspec.files import InputError
     from opspec_conformance.cases.plan import Selection, plan
+    from opspec_conformance.cases.traced import read_shapes
     from opspec_conformance.check.export import export as export_cases
 
-    selection = Selection(op or (), dtype or (), stratum or (), case or (), seed)
+    filters = op or (), dtype or (), stratum or (), case or ()
+    selection = Selection(*filters, seed, quick=quick, traced=read_shapes(shapes or (), op or ()))
     sketches = plan(selection, dtype or ("float32",), graphs=False)
     # A file cannot say that a tensor is the same object as before, or is no variable to `vjp`.
     sketches = [sketch for sketch in sketches if not sketch.updated and sketch.wanted is None]

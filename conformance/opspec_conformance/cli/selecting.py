@@ -17,6 +17,11 @@ Dtype = Annotated[Names, typer.Option("--dtype", metavar="NAME", help="Only this
 Stratum = Annotated[Names, typer.Option("--stratum", metavar="NAME", help="Only this stratum.")]
 Case = Annotated[Names, typer.Option("--case", metavar="ID", help="Only this case id or pattern.")]
 Seed = Annotated[int, typer.Option("--seed", metavar="N", help="Seed of the cases' values.")]
+Quick = Annotated[bool, typer.Option("--quick", help="Only a covering sample of the cases.")]
+Shapes = Annotated[
+    list[Path] | None,
+    typer.Option("--shapes", metavar="FILE", help="Add the calls of this trace. Repeatable."),
+]
 Junit = Annotated[Path | None, typer.Option("--junit", metavar="FILE", help="Write JUnit XML.")]
 Timeout = Annotated[
     float | None,

@@ -1,0 +1,125 @@
+"""`--quick`: a cheap set of cases in which every trait of the whole plan still occurs.
+
+It is a greedy weighted set cover. What it gives up is traits in combination.
+"""
+
+import heapq
+import itertools
+from collections.abc import Hashable, Iterator, Sequence
+
+from opspec.spec.dtypes import HALVES
+from opspec_conformance.cases.sketch import Sketch
+
+# Costs are counted in small cases. One of those takes as long as judging so many elements.
+_ELEMENTS = 25_000
+_NEW_SHAPE = 1.0
+# On a backend that compiles each shape: what a shape costs, and how many an op may have
+# before only a stratum's first case may add one.
+_COMPILED_SHAPE = 30.0
+_COMPILED_SHAPES = 11
+_LENGTHS = (1, 2, 16, 64, 256, 1024, 65536)
+_LAYERS = 2
+
+
+def covering(sketches: Sequence[Sketch], main: str, compiles: bool) -> Iterator[Sketch]:
+    """For each op, the cases with most new traits for their cost, in the order given."""
+    for _, group in itertools.groupby(sketches, lambda sketch: sketch.op):
+        cases = list(group)
+        yield from (cases[index] for index in sorted(_cover(cases, main, compiles)))
+
+
+def _cover(cases: Sequence[Sketch], main: str, compiles: bool) -> Iterator[int]:
+    traits = [set(_traits(case, case.dtype == main)) for case in cases]
+    costs = [_cost(case) if found else 0.0 for case, found in zip(cases, traits, strict=True)]
+    seen: set[Hashable] = set()
+    shapes: set[object] = set()
+    strata: set[str] = set()
+    # A case's worth starts at its highest, as if its shape were paid for, and is revised on top.
+    queue = [(-len(found) / costs[i], i) for i, found in enumerate(traits) if found]
+    waiting: dict[object, list[int]] = {}
+    heapq.heapify(queue)
+    while queue:
+        claimed, index = heapq.heappop(queue)
+        if not (new := traits[index] - seen):
+            continue
+        shape = cases[index].shape_key
+        price = 0.0 if shape in shapes else _COMPILED_SHAPE if compiles else _NEW_SHAPE
+        worth = -len(new) / (costs[index] + price)
+        if worth > claimed:
+            heapq.heappush(queue, (worth, index))
+            waiting.setdefault(shape, []).append(index)
+            continue
+        spent = compiles and price and len(shapes) >= _COMPILED_SHAPES
+        if not spent or cases[index].stratum not in strata:
+            if shape not in shapes:  # the others of this shape have just become cheaper
+                for other in waiting.pop(shape, ()):
+                    heapq.heappush(queue, (-len(traits[other]) / costs[other], other))
+            seen |= new
+            shapes.add(shape)
+            strata.add(cases[index].stratum)
+            yield index
+
+
+def _cost(case: Sketch) -> float:
+    sized = case.stratum in ("large", "models", "rounding", "updates")
+    return 1 + (case.elements / _ELEMENTS if sized else 0)
+
+
+def _traits(case: Sketch, is_main: bool) -> Iterator[Hashable]:
+    if case.graph:
+        # A graph costs a compilation, which in the second mode may mean running a C++ compiler.
+        if is_main and case.graph == 1:
+            yield case.stratum, bool(case.chain), "graph"
+    elif is_main:
+        yield from _circumstances(case)
+        yield from _values(case)
+        yield from _sizes(case)
+    elif case.core and case.stratum != "models":
+        yield case.dtype, case.stratum
+        if case.dtype in HALVES:
+            yield from ((case.dtype, fill) for fill in case.fills.values() if fill != "spiked")
+            yield from [(case.dtype, case.label)] * (case.stratum in ("rounding", "sizes"))
+
+
+def _circumstances(case: Sketch) -> Iterator[Hashable]:
+    family = case.family
+    yield case.stratum, case.fills.get("*")
+    yield from (("view", *pair) for pair in case.views.items())
+    yield from (("updated", name, case.reuse) for name in case.updated)
+    yield "wanted", case.wanted
+    if case.before:
+        differences = (k for k, v in case.settings.items() if v != case.before.settings.get(k))
+        yield "after", tuple(differences)
+    if case.stratum == "attrs":
+        settings = case.all_settings
+        yield from ((name, repr(settings[name])) for name in family.options if name != "groups")
+    if (corner := case.label.removesuffix("-exact")) in family.corners:
+        yield "corner", corner
+    if case.stratum in ("memory", "values", "sizes"):
+        variant = next((name for name in family.variants if case.label.startswith(name)), None)
+        yield case.stratum, variant
+        # Each code path reads its inputs in its own way.
+        yield from ((variant, *pair) for pair in case.views.items())
+
+
+def _values(case: Sketch) -> Iterator[Hashable]:
+    if case.stratum in ("values", "rounding"):
+        wide = "ragged" in case.label
+        yield "fills", wide, *case.fills.items()
+        yield from (("holds", wide, name, *plant) for name, plant in case.plants.items())
+
+
+def _sizes(case: Sketch) -> Iterator[Hashable]:
+    family = case.family
+    if case.stratum == "models":
+        layer = next(n for n, name in enumerate(family.layers) if case.label.startswith(name))
+        # Exact layers are cheap to judge, and have the most fast paths.
+        yield "layer", layer if family.multiplies else layer % _LAYERS
+        yield "layer", layer % _LAYERS, case.settings.get("layout") if family.multiplies else None
+    elif case.stratum in ("sizes", "large"):
+        for name in family.sizes.keys() & case.settings.keys():
+            size = case.settings[name]
+            # Past 2^16 a case is dear, so only the two axes that launch grids get there.
+            lengths = _LENGTHS if name in list(family.sizes)[:2] else _LENGTHS[:-1]
+            band = sum(size >= length for length in lengths)
+            yield name, band, 16 <= size < 256 and size % 16 == 0
