@@ -10,12 +10,13 @@ import pytest
 from rich.console import Console
 
 from opspec.files import InputError
+from opspec_conformance.cases.plan import Selection, plan
 from opspec_conformance.check import render
 from opspec_conformance.check.merge import merge
 from opspec_conformance.check.report import CheckReport, Subject
 from opspec_conformance.check.verify import verify
 from opspec_conformance.engine.outcome import Verdict
-from opspec_conformance.formats.casefile import load_call
+from opspec_conformance.formats.casefile import load_call, save_call
 from opspec_conformance.formats.tensorfile import read_tensors, write_tensors
 from opspec_conformance.resnet.baseline import judge_change, read_baseline
 from opspec_conformance.resnet.results import Training
@@ -159,6 +160,18 @@ def test_a_saved_case(here):
 
     refused = refusals({"kind": "case", "format": 1, **header, "before": [header]}, use)
     assert "before[0].op" in refused[("before", 0, "op"), "'odd'"]
+
+
+def test_a_saved_chain(here):
+    first, *_ = plan(Selection(ops=["conv2d"], strata=["chains"]), ["float32"])
+    save_call(first.build(("graph",)), "case.safetensors")
+    tensors, metadata = read_tensors("case.safetensors")
+
+    def use(text):
+        write_tensors("case.safetensors", tensors, {"opspec": text})
+        str(load_call("case.safetensors"))
+
+    assert (("stages",), repr(GONE)) in refusals(json.loads(metadata["opspec"]), use)
 
 
 def test_a_baseline(here):

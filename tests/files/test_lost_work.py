@@ -13,6 +13,8 @@ import pytest
 
 from opspec_conformance.check import export, render, verify
 from opspec_conformance.cli import show
+from opspec_conformance.cli.progress import Progress
+from opspec_conformance.compare import one_op
 from opspec_conformance.formats.tensorfile import read_tensors, write_tensors
 from support.commands import ENVIRONMENT, OPSPEC, backend_file
 from support.resnet import TINY_OPTIONS
@@ -150,6 +152,9 @@ def test_a_full_disk_under_resnet_keeps_the_verdict(opspec, monkeypatch):
     done = opspec(*RESNET, "--save-baseline=full/b.json", "--json=r.json")
     assert (done.code, "b.json was not written" in done.out) == (2, True)
     assert json.loads(Path("r.json").read_text())["status"] == "pass"
+    Path("blocked").touch()  # cases are saved in a worker, which no mock here reaches
+    done = opspec("resnet", "support.resnet:LateEps", *RESNET[2:], "--cases=blocked/cases")
+    assert (done.code, "the case could not be saved" in done.out) == (1, True)
 
 
 def test_backends_of_like_names_keep_their_own_saved_files(opspec, here):
@@ -196,6 +201,26 @@ def test_a_signal_waits_for_the_reports(opspec, monkeypatch, number):
     signal_in(monkeypatch, render, "show", number)
     assert opspec(*FAILS, "--json=r.json", "--html=r.html", "--junit=r.xml").code == 1
     assert len(list(Path().glob("r.*"))) == 3
+
+
+@pytest.mark.parametrize(
+    ("command", "owner", "name"),
+    [
+        (("compare", "torch.trace", "faithful.trace", "--html=r.html"), Progress, "begin"),
+        (("compare", "--op=relu", "x.npy", "--on=numpy", "--on=native"), one_op, "lines_on"),
+        ((*RESNET, "--html=r.html", "--save-baseline=b.json"), Progress, "show"),
+    ],
+)
+def test_an_interrupted_run_is_reported_as_undecided(opspec, monkeypatch, command, owner, name):
+    np.save("x.npy", np.ones(3, np.float32))
+    if name == "begin":
+        monkeypatch.setattr(owner, name, lambda *_: lambda: signal.raise_signal(signal.SIGTERM))
+    else:
+        signal_in(monkeypatch, owner, name, signal.SIGTERM)
+    done = opspec(*command, "--json=r.json")
+    assert (done.code, done.err, Path("b.json").exists()) == (2, "", False)
+    assert "was interrupted" in done.out
+    assert "was interrupted" in Path("r.json").read_text()
 
 
 def test_an_interrupted_verify_reports_what_it_judged(opspec, here, monkeypatch):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
@@ -116,6 +116,7 @@ def _traces(
     from opspec_conformance.compare.audit import Auditor, audit_report
     from opspec_conformance.compare.replaying import Replayer
     from opspec_conformance.compare.report import as_html, as_json, as_lines
+    from opspec_conformance.compare.results import CompareReport
     from opspec_conformance.compare.side import Side
     from opspec_conformance.compare.two_traces import compare_traces
 
@@ -128,10 +129,13 @@ def _traces(
         progress = stack.enter_context(Progress())
         advance = progress.begin("judging calls", sum(len(side.calls) for side in sides))
         auditor = Auditor(backend, ("tf32",) if tf32 else (), advance, accept)
-        if len(sides) == 1:
-            report = audit_report(sides[0], auditor)
-        else:
-            report = compare_traces(sides[0], sides[1], auditor)
+        try:
+            if len(sides) == 1:
+                report = audit_report(sides[0], auditor)
+            else:
+                report = compare_traces(sides[0], sides[1], auditor)
+        except KeyboardInterrupt:
+            report = CompareReport(files, [], [], [], ["all, as the run was interrupted"])
 
     def show() -> None:
         for line, style in as_lines(report):
@@ -168,7 +172,8 @@ def _one_op(
         )
     installed = [name for name in sorted(registered()) if not name.endswith(_ONLY_BY_NAME)]
     names = list(dict.fromkeys(on or ([] if actual else installed)))
-    with Progress() as progress:
+    finished = False
+    with suppress(KeyboardInterrupt), Progress() as progress:
         for done, name in enumerate(names):
             progress.show(name, done, len(names))
             with worker_for(name) as worker:
@@ -181,9 +186,14 @@ def _one_op(
                     continue
                 taken = any(line.backend == source for line in lines)
                 lines += one_op.lines_on(worker, name if taken else source, assessor)
+        finished = True
+    verdict = Verdict.of(line.status for line in lines)
+    if not finished:
+        lines.append(one_op.Line("the rest", Status.UNSUPPORTED, detail="the run was interrupted"))
+        verdict = verdict or Verdict.UNDECIDED
     notes = unused(accept, [cause for line in lines for cause in line.accepted])
     conclude(
-        Verdict.of(line.status for line in lines),
+        verdict,
         lambda: _print_lines(str(call), lines, notes),
         (json, lambda: one_op.as_json(call, lines)),
     )

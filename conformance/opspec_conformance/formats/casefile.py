@@ -67,7 +67,7 @@ def encode(call: Call, prefix: str = "") -> tuple[Header, dict[str, Array]]:
 def decode(header: Header, tensors: Mapping[str, Array], where: str, prefix: str = "") -> Call:
     """`where` starts an error's text, and the header's key follows it."""
     names = {key.removeprefix(prefix) for key in tensors if key.startswith(prefix)}
-    with _blaming(f"{where}op"):
+    with _blaming(f"{where}op, or stages"):
         stages = header.stages if isinstance(header, SavedCase) else []
         op = _chain(stages, tensors) if stages else OPS.find(header.op).holding(names)
     attrs = {key: documents.restore_number(value) for key, value in header.attrs.items()}
@@ -92,8 +92,12 @@ def _chain(stages: list[StageHeader], tensors: Mapping[str, Array]) -> Op:
             raise ValueError(f"{stage.op!r} cannot be a stage of a chain")
         if stage.name in infos or not {*stage.inputs} <= {*infos, None}:
             raise ValueError(f"the stage {stage.name!r} needs a new name, and inputs that exist")
+        op = OPS[stage.op]
+        given = {key for key, name in zip(op.inputs, stage.inputs, strict=False) if name}
+        if len(stage.inputs) != len(op.inputs) or {*op.inputs} - given - {*op.optional}:
+            raise ValueError(f"the inputs of the stage {stage.name!r} are {', '.join(op.inputs)}")
         attrs = {key: documents.restore_number(value) for key, value in stage.attrs.items()}
-        checked.append(checked_stage(stage.name, OPS[stage.op], stage.inputs, attrs, infos))
+        checked.append(checked_stage(stage.name, op, stage.inputs, attrs, infos))
     if unused := {s.name for s in stages[:-1]} - {name for s in stages for name in s.inputs}:
         raise ValueError(f"nothing uses the stage {unused.pop()!r}")
     return Chain(checked)

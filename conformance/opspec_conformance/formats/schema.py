@@ -29,8 +29,9 @@ def load(
     """
     from pydantic import ValidationError  # slow to import, and only readers need it
 
+    declared: type = schema
     try:
-        loaded: T = _validator(schema)(document)
+        loaded: T = _validator(declared)(document)
     except ValidationError as error:
         first = error.errors()[0]
         why = "is missing" if first["type"] == "missing" else first["msg"]

@@ -50,7 +50,8 @@ def _details(pair: Comparison) -> list[str]:
 
 def _verdict(report: ResNetReport) -> str:
     accepted = f" Accepted: {', '.join(report.accepted)}." if report.accepted else ""
-    return _VERDICTS[report.status] + accepted
+    cut_short = report.interrupted and report.status != "fail"
+    return ("Incomplete (interrupted)." if cut_short else _VERDICTS[report.status]) + accepted
 
 
 def _summary(report: ResNetReport) -> list[str]:

@@ -120,8 +120,9 @@ class ResNetReport:
     comparisons: list[Comparison] = field(default_factory=list)
     baseline: list[BaselineResult] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    # No field, and so not stored: the notes say why the baseline could not be written.
+    # These are no fields, and so not stored: the notes tell of both.
     baseline_lost = False
+    interrupted = False
 
     @property
     def accepted(self) -> list[str]:
@@ -129,14 +130,14 @@ class ResNetReport:
 
     @property
     def status(self) -> Status:
-        """Unsupported when, for some backend, nothing at all could be checked."""
+        """Unsupported when the run was cut short, or nothing was checked on some backend."""
         statuses = {(pair.backend, pair.status) for pair in self.comparisons}
         if any(status is Status.FAIL for _, status in statuses):
             return Status.FAIL
         if any(result.verdict == "fault" for result in self.baseline):
             return Status.FAIL
         checked = statuses and all((backend, Status.PASS) in statuses for backend, _ in statuses)
-        return Status.PASS if checked else Status.UNSUPPORTED
+        return Status.PASS if checked and not self.interrupted else Status.UNSUPPORTED
 
     def to_json(self) -> dict[str, Any]:
         document: dict[str, Any] = {"kind": "resnet report", "format": FORMAT, **asdict(self)}

@@ -83,20 +83,26 @@ def run(
     before = {name: old.record_for(name, len(backends) == 1) for name in backends} if old else {}
 
     anchor: jobs.Trained | None = None
-    for trained in _train_each(backends, modes, experiment, request, show_progress):
-        training, name = trained.training, trained.training.backend
-        report.trainings.append(training)
-        report.comparisons += trained.comparisons
-        new.backends[name] = Record(training.versions, training.losses, trained.fingerprints)
-        if old:
-            change = judge_change(before[name], new.backends[name], training, trained.comparisons)
-            report.baseline.append(change)
-        if anchor is not None:
-            report.comparisons.append(_across(trained, anchor, experiment.whole_step))
-        if anchor is None or (anchor.noise is None and trained.noise is not None):
-            anchor = trained
-        else:
-            trained.probe.clear()
+    latest: dict[str, Stage] = {}
+    try:
+        for trained in _train_each(backends, modes, experiment, request, show_progress, latest):
+            training, name = trained.training, trained.training.backend
+            report.trainings.append(training)
+            report.comparisons += trained.comparisons
+            new.backends[name] = Record(training.versions, training.losses, trained.fingerprints)
+            if old:
+                change = judge_change(
+                    before[name], new.backends[name], training, trained.comparisons
+                )
+                report.baseline.append(change)
+            if anchor is not None:
+                report.comparisons.append(_across(trained, anchor, experiment.whole_step))
+            if anchor is None or (anchor.noise is None and trained.noise is not None):
+                anchor = trained
+            else:
+                trained.probe.clear()
+    except KeyboardInterrupt:
+        _interrupt(report, latest)
 
     report.notes += unused(request.accept, report.accepted)
     if request.save_baseline and report.status is Status.PASS:
@@ -167,10 +173,11 @@ def _train_each(
     experiment: Experiment,
     request: Request,
     show_progress: ShowProgress,
+    latest: dict[str, Stage],
 ) -> Iterator[jobs.Trained]:
     """One at a time, so that each has every core, and its memory is free before the next."""
     total = sum((experiment.settings.steps + 2) * (len(m) + 1) + 1 for m in modes.values())
-    done, latest = itertools.count(), dict[str, Stage]()
+    done = itertools.count()
 
     def begin(name: str, stage: Stage) -> None:
         latest[name] = stage
@@ -191,6 +198,17 @@ def _train_each(
             trained, reference = _lost(name, lost.outcome, latest.get(name)), {}
         worker.close()
         yield trained
+
+
+def _interrupt(report: ResNetReport, latest: dict[str, Stage]) -> None:
+    """Keep what the running backend had shown at its latest stage."""
+    report.interrupted = True
+    report.notes.append("the run was interrupted")
+    for name in latest.keys() - {training.backend for training in report.trainings}:
+        report.trainings.append(Training(name, {}, latest[name].losses))
+        for pair in latest[name].comparisons:
+            pair.not_checked.append("the rest, as the run was interrupted")
+            report.comparisons.append(pair)
 
 
 def _lost(name: str, outcome: Outcome, stage: Stage | None) -> jobs.Trained:
