@@ -65,6 +65,7 @@ def signal_in(monkeypatch, owner, name, number):
         "check numpy --failed shard1.json --json shard1.json",
         "verify exported --known known.txt --write-known soft",
         "verify exported --failed shard1.json --junit shard1.json",
+        "check numpy --shapes torch.trace --json torch.trace",
         "check numpy --json new --html ./new",
         "check numpy --json new --html dangling",
         "check numpy --json new --html new/page.html",

@@ -72,7 +72,7 @@ def decode(header: Header, tensors: Mapping[str, Array], where: str, prefix: str
         op = _chain(stages, tensors) if stages else OPS.find(header.op).holding(names)
     attrs = {key: documents.restore_number(value) for key, value in header.attrs.items()}
     inputs = [tensors.get(prefix + name) for name in op.inputs]
-    with _blaming(f"{where}attrs, or the tensors"):
+    with _blaming(f"{where}{'stages, ' * bool(stages)}attrs, or the tensors"):
         call = Call.of(op, *inputs, grad=tensors.get(f"{prefix}grad"), **attrs)
     for name, view in header.views.items():
         if name not in call.tensors or view not in VIEWS:

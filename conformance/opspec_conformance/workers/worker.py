@@ -23,6 +23,9 @@ T = TypeVar("T")
 
 _START_SECONDS = 300
 _POLL_SECONDS = 0.05
+# The exit codes for SIGHUP, for SIGTERM, and for a worker whose fork server is gone.
+_SIGNALLED = (-1, -signal.SIGTERM, 255)
+_SIGNAL_SECONDS = 1
 
 
 class Stopped(Exception):
@@ -180,7 +183,12 @@ class Worker:
         self.close()
         raise Stopped
 
-    def _lost(self, status: Status, symptom: str) -> Lost:
+    def _lost(self, status: Status, symptom: str) -> Lost | Stopped:
+        # A signal to every process ends the worker or its fork server too, and may do so first.
+        ended = self._process is not None and self._process.exitcode in _SIGNALLED
+        if self.limits.stop.wait(_SIGNAL_SECONDS if ended else 0):
+            self.close()
+            return Stopped()
         outcome = Outcome(status, f"{symptom}\n{self.output()}".strip(), symptom)
         self.close()
         return Lost(self.target.spec, outcome)
