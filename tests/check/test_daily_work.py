@@ -107,6 +107,16 @@ def test_loading_may_outlast_the_timeout_while_it_imports(tmp_path):
     assert invoke("check", backend_file(tmp_path, body), "--case", case, "--timeout", 2).code == 0
 
 
+@pytest.mark.parametrize(("line", "code"), [("pass", 0), ("time.sleep(600)", 1)])
+def test_the_reference_does_not_use_up_the_timeout(tmp_path, line, code):
+    slow = (
+        "    import opspec_conformance.engine.assess as a\n"
+        "    a.judge = lambda *given, judge=a.judge: time.sleep(1.5) or judge(*given)\n"
+    )
+    case = "--case", "*/plain-n=65539", "--timeout", 1
+    assert check(tmp_path, slow + hswish(line), *case, strata=["large"]).code == code
+
+
 def test_results_outlive_a_backend_that_stops_loading(tmp_path):
     body = f"    os.mkdir({str(tmp_path / 'lock')!r})\n" + hswish("if x.ndim == 5: os.abort()")
     ran = check(tmp_path, body)

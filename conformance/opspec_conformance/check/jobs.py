@@ -1,6 +1,7 @@
 """What `check` and `replay` do inside a worker."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 
 from opspec.spec.call import Call
@@ -10,10 +11,24 @@ from opspec_conformance.check.evidence import SMALL
 from opspec_conformance.engine.assess import Assessor
 from opspec_conformance.engine.controls import has_circumstances
 from opspec_conformance.engine.outcome import Outcome
+from opspec_conformance.engine.turns import telling
 from opspec_conformance.workers.host import Host
+
+# Below this the suite's own work on a case is quicker than telling the parent about it.
+_QUICK_ELEMENTS = 20_000
 
 
 def run_case(
+    case: Sketch | Call, thorough: bool, passes: Sequence[Outcome] | None, tensors: bool, host: Host
+) -> Outcome:
+    quick = isinstance(case, Sketch) and case.runs == 1 and case.elements < _QUICK_ELEMENTS
+    with (
+        nullcontext() if quick and not (thorough or host.target.accept) else telling(host.progress)
+    ):
+        return _run_case(case, thorough, passes, tensors, host)
+
+
+def _run_case(
     case: Sketch | Call, thorough: bool, passes: Sequence[Outcome] | None, tensors: bool, host: Host
 ) -> Outcome:
     accept = host.target.accept

@@ -30,6 +30,7 @@ from opspec_conformance.engine.execute import (
 from opspec_conformance.engine.judge import Results, expected_for, judge
 from opspec_conformance.engine.outcome import ErrorMap, Finding, Outcome, Status
 from opspec_conformance.engine.reuse import Inapplicable
+from opspec_conformance.engine.turns import backends_turn
 
 _MESSAGE_LIMIT = 1500
 _STACK_FRAMES = 20
@@ -108,7 +109,8 @@ class Assessor:
     ) -> Outcome:
         """One run. `known` is an earlier one, whose verdict holds for the same bits."""
         try:
-            run(results)
+            with backends_turn():
+                run(results)
         except Unsupported as refusal:
             if not results or self.call.wanted is not None:
                 inapplicable = isinstance(refusal, Inapplicable) or len(self.call.ops) > 1

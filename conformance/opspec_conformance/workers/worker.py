@@ -13,6 +13,7 @@ import psutil
 
 from opspec import BackendError
 from opspec_conformance.engine.outcome import Outcome, Status
+from opspec_conformance.engine.turns import Turn
 from opspec_conformance.workers import reaper
 from opspec_conformance.workers.host import Host, Reply
 from opspec_conformance.workers.launch import launch
@@ -21,7 +22,7 @@ from opspec_conformance.workers.target import Profile, Target
 
 T = TypeVar("T")
 
-_START_SECONDS = 300
+_OWN_SECONDS = 300  # for what is not the backend's work
 _POLL_SECONDS = 0.05
 # The exit codes for SIGHUP, for SIGTERM, and for a worker whose fork server is gone.
 _SIGNALLED = (-1, -signal.SIGTERM, 255)
@@ -93,7 +94,7 @@ class Worker:
                 self._usage = psutil.Process(self._process.pid)
             try:
                 self._send(self.target)
-                self._receive(_START_SECONDS)
+                self._receive(_OWN_SECONDS)
                 profile: Profile = self._receive(self.limits.load_seconds)
             except Lost as lost:
                 reason = lost.outcome.message
@@ -149,8 +150,10 @@ class Worker:
             self._channel.send(message)
 
     def _receive(self, seconds: float, on_progress: Callable[[Any], None] | None = None) -> Any:
+        value = None
         while True:
-            reply, value = self._next_reply(seconds)
+            limit = max(seconds, _OWN_SECONDS) if value is Turn.SUITE else seconds
+            reply, value = self._next_reply(limit)
             if reply is Reply.RESULT:
                 return value
             if reply is Reply.RAISED:
