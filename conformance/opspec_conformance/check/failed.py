@@ -21,7 +21,8 @@ class Failed:
 
     @staticmethod
     def of(report: CheckReport) -> "Failed":
-        cases, commands = defaultdict(list), []
+        cases: dict[str, list[str]] = defaultdict(list)
+        commands = []
         for result in report.results:
             if result.status in BAD:
                 cases[result.backend] += filter(None, (result.case, result.victim))

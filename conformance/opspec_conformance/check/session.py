@@ -229,7 +229,7 @@ class Session:
 
         def again(sketch: Sketch, seed: int | None) -> Outcome | None:
             there = sketch if seed is None else planned(sketch.op, seed).get(sketch.id)
-            return there and worker.run(there, thorough=True)
+            return None if there is None else worker.run(there, thorough=True)
 
         found = []
         for sketch, outcome in cases:
