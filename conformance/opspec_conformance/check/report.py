@@ -45,6 +45,7 @@ class Result:
     ulp: Ulps | None = None  # where any value was judged
     victim: str | None = None  # the later case that shows the damage which this one does
     accepted: Sequence[str] = ()  # the ids of the accepted causes that it needed
+    forward_only: bool = False  # whether the case asks for no gradients
 
 
 class Harm(IntEnum):
@@ -167,7 +168,9 @@ class CheckReport:
             Run(one.name, one.device, sorted(one.accuracy), self.options) for one in self.backends
         ]
 
-    def add(self, subject: Subject, op: str, case: str, outcome: Outcome) -> None:
+    def add(
+        self, subject: Subject, op: str, case: str, outcome: Outcome, forward_only: bool = False
+    ) -> None:
         if outcome.status is Status.VACUOUS:
             subject.vacuous += 1
             subject.vacuous_cases.append(case)
@@ -185,6 +188,7 @@ class CheckReport:
                 ulp=outcome.ulps,
                 victim=outcome.victim,
                 accepted=[cause.id for cause in outcome.accepted],
+                forward_only=forward_only,
             )
         )
 
@@ -250,9 +254,10 @@ class CheckReport:
             passes = [
                 r for r in self.results if r.backend == subject.name and r.status is Status.PASS
             ]
+            passes_with_grad = [result for result in passes if not result.forward_only]
             graded = {result.op for result in passes if result.gradients}
             forward_only = sorted({result.op for result in passes} - graded)
-            partly = sum(not result.gradients for result in passes if result.op in graded)
+            partly = sum(not result.gradients for result in passes_with_grad if result.op in graded)
             borrowed = sorted(set(subject.borrowed) & {result.op for result in passes})
             facts = {
                 f"only forward results were checked, no gradients, for {', '.join(forward_only)}": (

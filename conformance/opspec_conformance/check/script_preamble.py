@@ -190,7 +190,7 @@ def recycled(call, previous):
     WATCHED.clear()
     for name in previous:
         addresses, ids = zip(*[place(*one.pop(name)) for one in old])
-        new = [made({name: call.arrays[name]})[name] for _ in range(32)]
+        new = [made({name: call.arrays[name]})[name] for _ in range(2048)]
         tensors[name] = max(new, key=lambda x: (place(*x)[0] in addresses, place(*x)[1] in ids))[0]
     return tensors
 

@@ -197,7 +197,9 @@ class Session:
             subject.stalls = [sketch.id] * excuses.apply(sketch.id, outcome).is_bad
         report.notes += excuses.notes()
         for sketch, outcome in cases:
-            report.add(subject, outcome.culprit or sketch.op, sketch.id, outcome)
+            report.add(
+                subject, outcome.culprit or sketch.op, sketch.id, outcome, sketch.forward_only
+            )
         explained = explain(first, profile, cases, self._replay(first.target, selection))
         errors = dict.fromkeys(worker.load_error for worker in runner.workers)
         report.notes += (f"{profile.name}: a later worker failed: {e}" for e in errors if e)

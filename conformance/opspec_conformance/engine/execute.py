@@ -66,12 +66,12 @@ def execute(backend: Backend, call: Call, results: Arrays | None = None) -> Arra
         run.kept = _used_and_changed(backend, call, graphs)
     results.update(run.forward())
     for earlier in held:
-        earlier.check_untouched("a later call")
+        earlier.check_untouched()
     if run.has_backward:
         if call.before:
             # As in any network, other calls come between a forward pass and its backward pass.
             _run_earlier(backend, call.before[0], graphs)
-            run.check_untouched("a later call")
+            run.check_untouched()
         results.update(run.backward())
     return results
 
@@ -205,15 +205,15 @@ class Run:
             {gradient_name(k): v for k, v in named if call.wanted is None or k in call.wanted}
         )
 
-    def check_untouched(self, by: str) -> None:
+    def check_untouched(self) -> None:
         """What this run was given and has returned is still as it was."""
         self._check_inputs()
-        self._check_results(by)
+        self._check_results("a later call", "an earlier one")
 
-    def _check_results(self, by: str) -> None:
+    def _check_results(self, by: str, of: str) -> None:
         for name, tensor, copy in self._returned:
             if not same_values(np.asarray(self.backend.to_numpy(tensor)), copy):
-                raise Misbehaviour("reuse", f"{by} changed the {name} of an earlier one")
+                raise Misbehaviour("reuse", f"{by} changed the {name} of {of}")
 
     def _check_inputs(self) -> None:
         arrays = self.call.tensors
@@ -234,7 +234,7 @@ class Run:
         if self._watchful:
             # Only now, as a lazy backend may have run nothing before.
             self._check_inputs()
-            self._check_results("the backward pass, a later call,")
+            self._check_results("the backward pass", "the forward pass")
             self._returned += [(k, tensors[k], v) for k, v in results.items() if v is not None]
         return results
 

@@ -10,7 +10,7 @@ from opspec import Backend, Unsupported
 from opspec.runtime.frameworks import framework_of
 from opspec.spec.dtypes import Array
 
-_CANDIDATES = 32
+_CANDIDATES = 256
 
 
 class Inapplicable(Unsupported):
