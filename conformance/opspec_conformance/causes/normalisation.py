@@ -10,6 +10,7 @@ from opspec.ops import elu, leaky_relu
 from opspec.spec.call import Call
 from opspec.spec.dtypes import Array, numpy_dtype, round_to, summing_dtype, widen
 from opspec.spec.layout import channels_first, into_layout
+from opspec.spec.rounding import finite
 from opspec_conformance.causes.cause import Cause
 from opspec_conformance.causes.theory import (
     Expect,
@@ -144,6 +145,14 @@ def _one_pass(call: Call, actual: Tensors, expect: Expect) -> Prediction | None:
     }
 
 
+def _raw_weight(call: Call, actual: Tensors, expect: Expect) -> Prediction:
+    """An element may land on the steep side of the activation, so it takes the widest bound."""
+    right, values = expect(call), simulate(call, raw_weight=True)
+    widest = {name: 2 * finite(item.bound).max(initial=0) for name, item in right.items()}
+    changed = (values.keys() & right) - set(call.op.state)
+    return right | {name: moved(right[name], values[name], widest[name]) for name in changed}
+
+
 def _sign_lost(call: Call) -> Call | None:
     weight = call.named.get("weight")
     return None if weight is None else call.with_tensors(weight=np.abs(weight))
@@ -193,7 +202,7 @@ BY_OP = {
     ),
     "inplace_abn": (
         formula(BIASED, _stored_biased),
-        formula(_RAW_WEIGHT, partial(simulate, raw_weight=True)),
+        Theory(_RAW_WEIGHT, _raw_weight),
         rewrite(_SIGN_LOST, _sign_lost),
         *_SHARED,
     ),

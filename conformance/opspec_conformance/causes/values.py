@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -17,12 +18,15 @@ NAN_DROPPED = Cause("nan-dropped", "NaN is dropped: it must propagate", conventi
 _OVERFLOW = Cause("early-overflow", "an intermediate value overflows, though the result fits")
 _ZEROS = Cause("all-zeros", "a result is all zeros")
 _FACTOR = Cause("constant-factor", "a result is off by a constant factor")
+_TELLING_ZEROS = 3
 
 
 def theories(op: Op) -> Iterator[Theory]:
     yield Theory(NAN_DROPPED, _nan_dropped, Stage.RESULTS, proven=True)
     yield Theory(_OVERFLOW, _overflows, Stage.RESULTS, sharp=False, describes=True, proven=True)
-    yield Theory(_ZEROS, _zeros, Stage.RESULTS, sharp=False, describes=True)
+    for fewest in (_TELLING_ZEROS, 1):
+        zeros = partial(_zeros, fewest)
+        yield Theory(_ZEROS, zeros, Stage.RESULTS, sharp=False, describes=True, proven=fewest > 1)
     yield Theory(_FACTOR, _scaled, Stage.RESULTS, sharp=False, describes=True)
 
 
@@ -66,11 +70,12 @@ def _overflows(call: Call, actual: Tensors, expect: Expect) -> Prediction | None
     return found
 
 
-def _zeros(call: Call, actual: Tensors, expect: Expect) -> Prediction | None:
+def _zeros(fewest: int, call: Call, actual: Tensors, expect: Expect) -> Prediction | None:
     found = dict(expect(call))
     for name, right in _wrong(found, actual).items():
-        zeros = np.zeros_like(right.value)
-        found[name] = replace(right, value=zeros, bound=zeros)
+        if np.count_nonzero(right.value) >= fewest:
+            zeros = np.zeros_like(right.value)
+            found[name] = replace(right, value=zeros, bound=zeros)
     return found
 
 

@@ -138,7 +138,8 @@ class Trial:
         found, wrong = self.right | found, {fault.tensor for fault in self.faults}
         # Each gradient may have a kernel of its own, so a right one says nothing of the others.
         names = [k for k in self.actual if k in wrong or (k in found and not is_gradient(k))]
-        misfits = [name for name in names if not self._fits(name, found[name])]
+        # A fit by a loose bound is no refutation, and earns no bits.
+        misfits = [f.tensor for f in judge(found, {k: self.actual[k] for k in names}) if not f.ok]
         if any(differ(self.right[name], found[name]) for name in misfits):
             return Weight(Relation.REFUTED)
         if wrong.intersection(misfits):
