@@ -132,7 +132,9 @@ class Stepped:
         result = argument._curved(np.expm1(self.value) if minus_one else power, power, 1.0)
         # Far below 0 the argument's error is large, but the result is next to nothing.
         far = Stepped(self.p, result.value, np.exp(self.value + 2 * argument.reach))
-        return choose(np.isnan(result.own) & (self.value < 0), far, result).rounded()
+        result = choose(np.isnan(result.own) & (self.value < 0), far, result).rounded()
+        # As each element's bound allows, `exp` may bottom out in the subnormals and not at 0.
+        return result.off_by(self.p.sum_tiny * (power < self.p.sum_tiny))
 
     def log(self) -> "Stepped":
         """By way of `log2`."""

@@ -14,6 +14,7 @@ from opspec.spec.rounding import Precision
 from opspec_conformance.cases import traced
 from opspec_conformance.cases.families import FAMILIES
 from opspec_conformance.cases.plan import Selection, plan
+from opspec_conformance.engine.assess import Assessor
 from opspec_conformance.engine.judge import expected_for
 from support.commands import ROOT, run
 from support.coverage import table_row
@@ -124,3 +125,11 @@ def test_a_trace_past_a_limit_is_refused(monkeypatch, limit):
     monkeypatch.setattr(traced, limit, 2)
     with pytest.raises(InputError, match="over the limit of 2"):
         traced.read_shapes([TRACE])
+
+
+def test_an_exponential_that_bottoms_out_in_the_subnormals_is_no_bias():
+    call = plan(Selection(cases=["softmax/bfloat16/axes/n=256"]), FLOATS)[0].build()
+    x = call.inputs[0].astype(np.float32)
+    terms = np.maximum(np.exp(x - x.max(0)), np.float32(5e-39))
+    y = (terms / terms.sum(0)).astype(call.inputs[0].dtype)
+    assert not Assessor(call).assess({"y": y}, diagnose=False).is_bad
