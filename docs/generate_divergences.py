@@ -1,12 +1,13 @@
 """Write divergences.md from a run of the -raw backends, or from the JSON report of one."""
 
-import importlib
 import inspect
 import json
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+
+from opspec.adapter_kit.bindings import corrections_in
 
 COMMAND = "opspec check torch-raw paddle-raw jax-raw --dtype float32"
 
@@ -36,14 +37,8 @@ def findings(report, backend):
             )
             yield f"| {' | '.join(map(cell, parts))} |"
     yield f"\nThe `{framework}` backend's corrections, for every dtype:\n"
-    module = importlib.import_module(f"opspec_{framework}.corrections")
-    for name, function in vars(module).items():
-        if (
-            inspect.isfunction(function)
-            and function.__module__ == module.__name__
-            and name[0] != "_"
-        ):
-            yield f"- `{name}`: {' '.join(inspect.getdoc(function).split())}"
+    for name, function in corrections_in(f"opspec_{framework}.ops").items():
+        yield f"- `{name}`: {' '.join(inspect.getdoc(function).split())}"
     yield ""
 
 

@@ -27,3 +27,10 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> str:
 
 def one_line(error: BaseException) -> str:
     return f"{type(error).__name__}: {' '.join(str(error).split())}"
+
+
+def no_device(library: str, device: str, error: Exception) -> BackendError:
+    """For a device that a library does not know or have, with the library's own words."""
+    kind, colon, _ = device.partition(":")
+    named = f"{kind.upper()} device" + (f" {device!r}" if colon else "")
+    return BackendError(f"{library} finds no {named} ({one_line(error)[:300]})")

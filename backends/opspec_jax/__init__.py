@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 _MODULE_OF = {
+    "Backend": "backend.base",
     "batch_norm": "layers.functions",
     "hswish": "layers.functions",
     "inplace_abn": "layers.functions",
@@ -11,6 +12,7 @@ _MODULE_OF = {
 __all__ = list(_MODULE_OF)
 
 if TYPE_CHECKING:
+    from opspec_jax.backend.base import Backend as Backend
     from opspec_jax.layers.functions import batch_norm as batch_norm
     from opspec_jax.layers.functions import hswish as hswish
     from opspec_jax.layers.functions import inplace_abn as inplace_abn

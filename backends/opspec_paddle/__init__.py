@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 _MODULE_OF = {
+    "Backend": "backend.base",
     "assert_modes_agree": "backend.equivalence",
     "inplace_abn": "layers.functions",
     "inplace_abn_sync": "layers.functions",
@@ -17,6 +18,7 @@ _MODULE_OF = {
 __all__ = list(_MODULE_OF)
 
 if TYPE_CHECKING:
+    from opspec_paddle.backend.base import Backend as Backend
     from opspec_paddle.backend.equivalence import assert_modes_agree as assert_modes_agree
     from opspec_paddle.layers import ABN as ABN
     from opspec_paddle.layers import BatchNorm2D as BatchNorm2D

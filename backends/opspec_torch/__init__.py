@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 _MODULE_OF = {
+    "Backend": "backend.base",
     "to_batch_norm": "layers.convert",
     "to_inplace_abn": "layers.convert",
     "assert_modes_agree": "backend.equivalence",
@@ -21,6 +22,7 @@ _MODULE_OF = {
 __all__ = list(_MODULE_OF)
 
 if TYPE_CHECKING:
+    from opspec_torch.backend.base import Backend as Backend
     from opspec_torch.backend.equivalence import assert_modes_agree as assert_modes_agree
     from opspec_torch.layers import ABN as ABN
     from opspec_torch.layers import BatchNorm2d as BatchNorm2d

@@ -20,7 +20,9 @@ class NativeOps(Backend, ABC):
 
     @property
     def borrowed(self) -> frozenset[str]:
-        own = vars(NativeOps).keys() - (() if self.device == "cpu" else ("conv2d",))
+        own = vars(NativeOps).keys() - (
+            () if self.device.partition(":")[0] == "cpu" else ("conv2d",)
+        )
         return frozenset(OPS.keys() - own)
 
     def environment(self) -> dict[str, str]:
@@ -29,8 +31,11 @@ class NativeOps(Backend, ABC):
         return super().environment() | {name: str(value) for name, value in facts.items()}
 
     def use_device(self, device: str) -> None:
+        kind = device.partition(":")[0]
+        if kind not in ("cpu", "cuda", "gpu"):
+            raise BackendError(f"the native kernels run on cpu and cuda, not on {device}")
         super().use_device(device)
-        if device != "cpu" and compiled().cuda_status() == "not built":
+        if kind != "cpu" and compiled().cuda_status() == "not built":
             raise BackendError(f"the CUDA kernels were not built; run `OPSPEC_CUDA=ON {REINSTALL}`")
 
     def by_device(self, x: Any, cpu: Callable[[], Any], gpu: Callable[[], Any]) -> Any:

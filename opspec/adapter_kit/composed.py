@@ -8,6 +8,9 @@ from opspec.runtime.frameworks import constant_like
 from opspec.spec.dtypes import FORMATS, summing_dtype
 from opspec.spec.layout import channel_shape, other_axes
 
+# Why a normalisation goes without an adapter's wrapper for half types.
+WIDENS = "it widens each input itself, as they may differ in dtype"
+
 
 @dataclass(frozen=True)
 class Arrays:

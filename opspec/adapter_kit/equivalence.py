@@ -4,14 +4,37 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from enum import Enum
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from opspec.spec.distances import allowance, distance, norm, same_bits
 from opspec.spec.dtypes import FLOATS, FORMATS, Array
 
-Arrays = dict[str, Array]
+T = TypeVar("T")
+
+
+class Kind(Enum):
+    LAYER = "the output of layer"
+    OUTPUT = "the model's output"
+    BUFFER = "the buffer"
+    LOSS = "the loss"
+    GRADIENT = "the gradient of"
+    UPDATED = "the updated"
+
+
+class Label(NamedTuple):
+    kind: Kind
+    name: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.kind.value} {self.name}".rstrip()
+
+
+Arrays = dict[Label, Array]
+# Watched layers' outputs, by the layer's name and the number of its call.
+Seen = dict[tuple[str, int], list[T]]
 
 # Rounding only the scalars to float32 moves a result about as far as rounding everything, or less.
 _SCALAR_MARGIN = 8
@@ -50,7 +73,7 @@ class Replica(ABC):
         """Step the optimiser, and return the parameters."""
 
     @abstractmethod
-    def load(self, other: Any) -> None:
+    def load(self, other: Self) -> None:
         """Take another replica's parameters and buffers."""
 
 
@@ -58,9 +81,14 @@ class _Parting(NamedTuple):
     """The first pass whose bits differ. Both modes began it from the same state."""
 
     when: str
-    name: str
+    name: Label
     eager: Arrays
     graph: Arrays
+
+
+class _Fault(NamedTuple):
+    where: Label
+    text: str
 
 
 # (in graph mode, a dtype or None for the model's own, with layers watched) -> a new replica
@@ -74,17 +102,28 @@ def split_inputs(inputs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
     return (tuple(inputs) if isinstance(inputs, (tuple, list)) else (inputs,)), {}
 
 
-def numbered(label: str, values: Sequence[Any]) -> dict[str, Any]:
-    return {f"{label} [{i}]" if len(values) > 1 else label: x for i, x in enumerate(values)}
+def labelled(kind: Kind, named: Iterable[tuple[str, T]]) -> dict[Label, T]:
+    return {Label(kind, name): value for name, value in named}
 
 
-def note_call(seen: dict[str, Any], layer: str, outputs: Sequence[Any]) -> None:
+def note_call(seen: Seen[T], layer: str, outputs: list[T]) -> None:
     """File a watched layer's outputs. A layer may be called more than once."""
-    label, calls = f"the output of layer {layer}", 1
-    while label in seen or f"{label} [0]" in seen:
-        calls += 1
-        label = f"the output of layer {layer} (call {calls})"
-    seen.update(numbered(label, outputs))
+    if outputs:
+        seen[layer, 1 + [name for name, _ in seen].count(layer)] = outputs
+
+
+def forward_results(
+    seen: Seen[T], outputs: Sequence[T], buffers: Iterable[tuple[str, T]], loss: T
+) -> dict[Label, T]:
+    groups = [
+        (Kind.LAYER, f"{name} (call {n})" if n > 1 else name, xs) for (name, n), xs in seen.items()
+    ]
+    found = {
+        Label(kind, f"{name} [{i}]".lstrip() if len(values) > 1 else name): value
+        for kind, name, values in (*groups, (Kind.OUTPUT, "", outputs))
+        for i, value in enumerate(values)
+    }
+    return found | labelled(Kind.BUFFER, buffers) | {Label(Kind.LOSS): loss}
 
 
 def assert_agreement(make: MakeReplica, given: Iterable[Any], eager: str, graph: str) -> Agreement:
@@ -110,9 +149,10 @@ def assert_agreement(make: MakeReplica, given: Iterable[Any], eager: str, graph:
     try:
         fault = _compare_widened(make, batches, watched=True)[1] or fault
     except Exception as error:
-        fault += f" (its layers could not be watched: {type(error).__name__})"
-    hint = "" if "first in the gradient" in fault else _FROZEN_STATE
-    raise AssertionError(f"{graph} differs from {eager} {fault}. This is not rounding.{hint}")
+        unwatched = f" (its layers could not be watched: {type(error).__name__})"
+        fault = fault._replace(text=fault.text + unwatched)
+    hint = "" if fault.where.kind is Kind.GRADIENT else _FROZEN_STATE
+    raise AssertionError(f"{graph} differs from {eager} {fault.text}. This is not rounding.{hint}")
 
 
 def _passes(batches: list[Any]) -> Iterator[tuple[str, Any, int, bool]]:
@@ -126,7 +166,7 @@ def _run(replica: Replica, when: str, batch: Any, seed: int, training: bool) -> 
     if training:
         results |= replica.backward() | replica.update()
     for name, value in results.items():
-        may_be_mask = name.startswith(("the model's output", "the buffer"))
+        may_be_mask = name.kind in (Kind.OUTPUT, Kind.BUFFER)
         if np.isnan(value).any() or (np.isinf(value).any() and not may_be_mask):
             raise AssertionError(f"{name} holds NaN or an infinity {when}")
     return results
@@ -145,7 +185,7 @@ def _compare_bits(make: MakeReplica, batches: list[Any]) -> tuple[int, _Parting 
 
 def _compare_widened(
     make: MakeReplica, batches: list[Any], watched: bool, parting: _Parting | None = None
-) -> tuple[int, str | None]:
+) -> tuple[int, _Fault | None]:
     """Follow the real training, and repeat each step from its state in both modes and two types.
 
     Starting each step afresh keeps the drift of free-running training out of the verdict.
@@ -171,7 +211,7 @@ def _compare_widened(
             judged.append((forward, _FIRST_RUN))
         for found, dtype in judged:
             if fault := _first_fault(found, dtype, margin, moved):
-                return count, f"{when}, first in {fault}"
+                return count, fault._replace(text=f"{when}, first in {fault.text}")
             count += len(found[dtype, False])
         _run(leader, when, batch, seed, training)
     return count, None
@@ -179,7 +219,7 @@ def _compare_widened(
 
 def _first_fault(
     found: dict[tuple[str, bool], Arrays], dtype: str, margin: int = 0, moved: bool = False
-) -> str | None:
+) -> _Fault | None:
     """`margin` allows for scalars that the graph rounded to float32.
 
     Where they `moved` the forward results, they may flip a ReLU, as float32 itself does.
@@ -188,9 +228,10 @@ def _first_fault(
     for name in eager | graph:
         if name not in eager or name not in graph:
             # A graph may give zeros for a parameter that eager mode never reaches.
-            if name.startswith("the gradient") and not (eager | graph)[name].any():
+            if name.kind is Kind.GRADIENT and not (eager | graph)[name].any():
                 continue
-            return f"{name}, which only {'eager' if name in eager else 'graph'} mode computes"
+            mode = "eager" if name in eager else "graph"
+            return _Fault(name, f"{name}, which only {mode} mode computes")
         gap, size, allowed = distance(eager[name], graph[name]), norm(eager[name]), 0.0
         if eager[name].dtype.name in FLOATS:
             narrow, wide = (found[d, False].get(name, eager[name]) for d in ("float32", "float64"))
@@ -198,8 +239,9 @@ def _first_fault(
             allowed = allowance(eager[name].dtype.name, size, noise)
             allowed += margin * max(noise * moved, FORMATS["float32"].u * size)
         if gap > allowed:
-            return (
+            return _Fault(
+                name,
                 f"{name}: by {gap / (size or 1):.2g} of its norm in {dtype}, where rounding "
-                f"explains {allowed / (size or 1):.2g}"
+                f"explains {allowed / (size or 1):.2g}",
             )
     return None

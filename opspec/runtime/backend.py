@@ -22,10 +22,12 @@ class Backend:
     dtypes: tuple[str, ...]
     device: str = "cpu"
     accuracy: tuple[str, ...] = ()
-    # "numpy", "torch", "paddle" or "jax" if the backend takes only that framework's tensors.
+    # The name of a `Framework`, if the backend takes only that one's tensors.
     framework: str | None = None
     # Values of `compile(fn, mode=...)`, the default first. Each must be able to trace `vjp`.
     graph_modes: tuple[str, ...] = ()
+    # Those in which `compile(fn, mode, batched=positions)` leaves these arguments' batch size open.
+    open_batch_modes: tuple[str, ...] = ()
     # Whether each new shape costs a compilation. `opspec check` then samples the shapes.
     compiles_shapes: bool = False
 
@@ -48,9 +50,13 @@ class Backend:
         return {"numpy": np.__version__}
 
     def use_device(self, device: str) -> None:
-        """Move to "cpu" or "cuda" as the user asked, or raise `BackendError`."""
+        """Move to the device that the user named, or raise `BackendError`."""
         if device != self.device:
             raise BackendError(f"backend {self.name!r} runs on {self.device}, not on {device}")
+
+    def is_on_device(self, tensor: Any) -> bool:
+        """Whether a result lies on `device`. `opspec check` fails one that does not."""
+        return True
 
     def from_numpy(self, array: Array) -> Any:
         return array

@@ -3,26 +3,23 @@
 from collections.abc import Callable
 from typing import Any
 
-from opspec.runtime.frameworks import framework_of
+from opspec.runtime.frameworks import FRAMEWORKS, framework_of, owner_of, untraced
 from opspec.runtime.frontend import Ops, check_frameworks
 from opspec.runtime.loading import load
 from opspec.runtime.op_methods import as_op
 from opspec.runtime.tape import Tracked
 from opspec.spec.op import Op
 
-
-class _Defaults:
-    """Holds each framework's backend as an attribute, from its first use."""
+_loaded: set[str] = set()
 
 
-def _load_default(framework: str) -> bool:
-    if not hasattr(_Defaults, framework):
-        setattr(_Defaults, framework, load(framework))
+@untraced
+def _load_default(name: str) -> bool:
+    if name not in _loaded:
+        framework = FRAMEWORKS[name]
+        framework.ops = framework.ops or load(name)
+        _loaded.add(name)
     return True
-
-
-# What torch.compiler.assume_constant_result sets: run the import rather than trace it.
-_load_default._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def op_function(op: Op) -> Callable[..., Any]:
@@ -31,17 +28,13 @@ def op_function(op: Op) -> Callable[..., Any]:
         for tensor in tensors:
             if isinstance(tensor, Tracked):
                 return Ops(tensor.backend)._call(op, tensors, attrs)
-        framework = framework_of(tensors[0]) if tensors else None
+        framework: Any = owner_of(tensors[0]) if tensors else None
         if framework is None:
             check_frameworks(
                 op.taking(len(tensors)), tensors, lambda tensor: framework_of(tensor) is not None
             )
-        if framework == "paddle":
-            from opspec.runtime.paddle_default import OPS
-
-            return OPS._call(op, tensors, attrs)
-        _load_default(str(framework))
-        return getattr(_Defaults, str(framework))._call(op, tensors, attrs)
+        _load_default(framework.name)
+        return framework.ops._call(op, tensors, attrs)
 
     function.__module__ = "opspec"
     return as_op(op, function)

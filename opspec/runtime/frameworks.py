@@ -1,54 +1,126 @@
-"""Recognise the frameworks' tensors without importing any framework."""
+"""What the core knows of a tensor, it asks the tensor's `Framework`."""
 
-import sys
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
+from opspec.spec.dtypes import FLOATS, INTEGERS, Array, numpy_dtype
+from opspec.spec.registry import Registry
 
-def framework_of(value: Any) -> str | None:
-    """ "numpy", "torch", "paddle" or "jax", or None for anything else."""
-    # torch comes first: its compiler traces this function and cannot follow the other checks.
-    torch = sys.modules.get("torch")
-    if torch is not None and isinstance(value, torch.Tensor):
-        return "torch"
-    if isinstance(value, (np.ndarray, np.generic)):
-        return "numpy"
-    jax = sys.modules.get("jax")
-    if jax is not None and isinstance(value, jax.Array):
-        return "jax"
-    paddle = sys.modules.get("paddle")
-    if paddle is not None and isinstance(value, (paddle.Tensor, paddle.pir.Value)):
-        return "paddle"
-    return None
+if TYPE_CHECKING:
+    from opspec.runtime.frontend import Ops
+
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
+
+READABLE = (*FLOATS, *INTEGERS, "bool")
 
 
-def is_traced(value: Any) -> bool:
-    """Whether `value` stands for data that is not there yet, as inside a graph being built."""
-    framework = framework_of(value)
-    if framework == "torch":
-        torch = sys.modules["torch"]
-        return bool(
-            torch.compiler.is_compiling()
-            or value.is_meta
-            or torch._subclasses.fake_tensor.is_fake(value)
-            or torch._C._functorch.is_functorch_wrapped_tensor(value)
-        )
-    if framework == "jax":
-        return isinstance(value, sys.modules["jax"].core.Tracer)
-    if framework == "paddle":
-        return isinstance(value, sys.modules["paddle"].pir.Value)
-    return False
+class Framework(Generic[T]):
+    """One library's tensors. An `opspec.frameworks` entry point names an instance.
+
+    Its `name` is the package that defines the tensors' class, or a base of it. The entry point is
+    imported when the first such tensor is met.
+    """
+
+    name: str
+    tensor_types: tuple[type, ...]
+    # What `opspec.relu(x)` runs on. By default, the backend that is registered under `name`.
+    ops: "Ops | None" = None
+    # What its users call running with no graph.
+    eager_mode = "eager"
+    # The names under which it may be installed, if not `name`.
+    distributions: tuple[str, ...] = ()
+
+    def is_traced(self, tensor: T) -> bool:
+        """Whether `tensor` stands for data that is not there yet, as inside a graph being built."""
+        return False
+
+    def is_followed(self, tensor: T) -> bool:
+        """Whether eager autodiff follows what is computed from `tensor`."""
+        return False
+
+    def read(self, tensor: T) -> Array | None:
+        """The elements, or None if there are none or their dtype is not in `READABLE`."""
+        array = None if self.is_traced(tensor) else np.asarray(tensor)
+        if array is None or array.dtype.name not in READABLE:
+            return None
+        return array.astype(numpy_dtype(array.dtype.name), copy=False)
+
+    def constant(self, value: float, like: T) -> T | float:
+        """`value` in a form that keeps its digits, and the dtype, in arithmetic on `like`."""
+        return value
+
+    def alias(self, tensor: T, copy: bool) -> T:
+        """An equal tensor for one call's use, so that a tap on it hears no other call."""
+        return tensor
+
+    def tapped(self, tensor: T, listener: Callable[[T], None]) -> T:
+        """An equal tensor whose gradient, if it gets one, goes to `listener`."""
+        return tensor
+
+
+class _Numpy(Framework[Any]):
+    name = "numpy"
+    tensor_types = (np.ndarray, np.generic)
+
+    def constant(self, value: float, like: Array) -> Any:
+        return like.dtype.type(value)  # a Python float would widen bfloat16
+
+
+FRAMEWORKS: Registry[Framework[Any]] = Registry(
+    "opspec.frameworks", Framework, "name", {"numpy": _Numpy()}
+)
+# Read now, as a bytecode translator may make the first call, and cannot follow the search.
+_NAMES = tuple(FRAMEWORKS)
+_BY_TYPE: dict[type, str | None] = {}
+
+
+class _Met:
+    """Holds each framework as an attribute. A compiler would keep a dict as it first saw it."""
+
+
+def untraced(function: F) -> F:
+    """Ask a compiler that traces Python to call `function`, and take the result as a constant."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
+@untraced
+def _name_for(kind: type) -> str | None:
+    if kind not in _BY_TYPE:
+        found = None
+        for base in kind.__mro__:
+            name = str(base.__module__).partition(".")[0]
+            if name in _NAMES and issubclass(kind, FRAMEWORKS[name].tensor_types):
+                setattr(_Met, name, FRAMEWORKS[name])
+                found = name
+        _BY_TYPE[kind] = found
+    return _BY_TYPE[kind]
+
+
+def framework_of(value: object) -> str | None:
+    """The name of a tensor's framework, or None for anything else."""
+    return _name_for(type(value))
+
+
+def owner_of(value: object) -> Framework[Any] | None:
+    name = _name_for(type(value))
+    return None if name is None else getattr(_Met, name)
+
+
+def is_traced(value: object) -> bool:
+    owner = owner_of(value)
+    return owner is not None and owner.is_traced(value)
+
+
+def is_followed(value: object) -> bool:
+    owner = owner_of(value)
+    return owner is not None and owner.is_followed(value)
 
 
 def constant_like(value: Any, tensor: Any) -> Any:
-    """A Python number in a form that keeps its digits and the dtype in arithmetic on `tensor`."""
-    if not isinstance(value, (int, float)):
-        return value
-    framework = framework_of(tensor)
-    if framework == "numpy":
-        return tensor.dtype.type(value)  # a Python float would widen bfloat16
-    if framework == "paddle":
-        # A static Program rounds Python numbers to float32, and divides by multiplying.
-        return sys.modules["paddle"].full([], value, tensor.dtype)
-    return value
+    """`Framework.constant` of a Python number. Anything else passes through."""
+    owner = owner_of(tensor) if isinstance(value, (int, float)) else None
+    return value if owner is None else owner.constant(value, tensor)

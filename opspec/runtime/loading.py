@@ -12,14 +12,17 @@ from typing import Any
 from opspec.errors import BackendError, one_line, unknown_name
 from opspec.runtime.backend import Backend
 from opspec.runtime.backend_files import import_file
+from opspec.runtime.frameworks import FRAMEWORKS
 from opspec.runtime.frontend import Ops
 from opspec.spec.dtypes import FLOATS
 from opspec.spec.rounding import ACCURACIES
 
-_DEVICES = ("cpu", "cuda")
-# The extra that installs each module.
-_EXTRAS = {name: name for name in ("torch", "paddle", "jax")}
-_EXTRAS |= dict.fromkeys(("onnx", "onnxruntime"), "onnxruntime")
+
+def _extras() -> dict[str, str]:
+    """The extra that installs each module. Each of our own frameworks has one of its name."""
+    points = entry_points(group=FRAMEWORKS.group)
+    ours = {one.name: one.name for one in points if one.dist and one.dist.name == "opspec"}
+    return ours | dict.fromkeys(("onnx", "onnxruntime"), "onnxruntime")
 
 
 def registered() -> dict[str, EntryPoint]:
@@ -31,7 +34,8 @@ def load(
 ) -> Ops:
     """The ops of a backend: a name, "package.module:Class", "path/file.py:Class" or the class.
 
-    On `device="cuda"`, TF32 is off unless `tf32` asks for it.
+    `device` is any name that the backend knows, such as "cuda:1". On CUDA, TF32 is off
+    unless `tf32` asks for it.
     """
     try:
         return _load(backend, device, tf32)
@@ -51,8 +55,6 @@ def _load(backend: str | Backend | type[Backend], device: str | None, tf32: bool
     if not isinstance(found, Backend):
         raise BackendError(f"{backend!r} is not a subclass of opspec.Backend")
     _check_declarations(found)
-    if device is not None and device not in _DEVICES:
-        raise BackendError(unknown_name("device", device, _DEVICES))
     if tf32 and "tf32" not in found.accuracy:
         found.accuracy = (*found.accuracy, "tf32")
     if device is not None:
@@ -74,10 +76,10 @@ def _find(name: str) -> Any:
     except BackendError:
         raise
     except Exception as error:
-        if isinstance(error, ModuleNotFoundError) and error.name in _EXTRAS:
+        if isinstance(error, ModuleNotFoundError) and error.name in _extras():
             raise BackendError(
                 f"backend {name!r} needs {error.name}, which is not installed: "
-                f"pip install 'opspec[{_EXTRAS[error.name]}]'"
+                f"pip install 'opspec[{_extras()[error.name]}]'"
             ) from error
         raise BackendError(f"cannot import backend {name!r}: {one_line(error)}") from error
     if not hasattr(module, attribute):
@@ -97,7 +99,7 @@ def _import_file(path: Path) -> ModuleType:
     path = path.expanduser().resolve()
     if not path.is_file():
         raise BackendError(f"no such backend file: {path}")
-    return import_file(path, ("numpy", "ml_dtypes", *_EXTRAS))
+    return import_file(path, ("numpy", "ml_dtypes", *_extras()))
 
 
 def _check_declarations(backend: Backend) -> None:

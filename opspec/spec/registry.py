@@ -1,8 +1,9 @@
 """Things by name: our own, and those that other installed packages declare as entry points."""
 
+import pkgutil
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from importlib.metadata import EntryPoint, entry_points
+from importlib.metadata import entry_points
 from typing import TypeVar
 
 from opspec.errors import BackendError, SpecError, one_line, unknown_name
@@ -22,12 +23,14 @@ class Registry(Mapping[str, T]):
         self._loaded = dict(self.own)
 
     @cached_property
-    def _declared(self) -> dict[str, EntryPoint]:
-        points: dict[str, EntryPoint] = {}
+    def _declared(self) -> dict[str, str]:
+        """As text, since an `EntryPoint` crashes a bytecode translator that looks in here."""
+        targets: dict[str, str] = {}
         for point in sorted(entry_points(group=self.group), key=lambda point: point.name):
-            if point.name in self.own or points.setdefault(point.name, point) != point:
-                raise BackendError(f"{self._title(point)} takes a name that is in use")
-        return points
+            name, target = point.name, f"{point.module}:{point.attr or ''}"
+            if name in self.own or targets.setdefault(name, target) != target:
+                raise BackendError(f"{self._title(name, target)} takes a name that is in use")
+        return targets
 
     def __contains__(self, name: object) -> bool:
         return name in self._loaded or name in self._declared
@@ -40,7 +43,7 @@ class Registry(Mapping[str, T]):
 
     def __getitem__(self, name: str) -> T:
         if name not in self._loaded:
-            self._loaded[name] = self._load(self._declared[name])
+            self._loaded[name] = self._load(name, self._declared[name])
         return self._loaded[name]
 
     def find(self, name: str) -> T:
@@ -49,17 +52,19 @@ class Registry(Mapping[str, T]):
             raise SpecError(unknown_name(self._base.__name__.lower(), name, self))
         return self[name]
 
-    def _load(self, point: EntryPoint) -> T:
+    def _load(self, name: str, target: str) -> T:
         try:
-            found = point.load()
+            found = pkgutil.resolve_name(target)
         except Exception as error:
-            raise BackendError(f"cannot import {self._title(point)}: {one_line(error)}") from error
-        if not isinstance(found, self._base) or getattr(found, self._key, None) != point.name:
             raise BackendError(
-                f"{self._title(point)} must be an instance of {self._base.__name__} "
-                f"whose {self._key} is {point.name!r}"
+                f"cannot import {self._title(name, target)}: {one_line(error)}"
+            ) from error
+        if not isinstance(found, self._base) or getattr(found, self._key, None) != name:
+            raise BackendError(
+                f"{self._title(name, target)} must be an instance of {self._base.__name__} "
+                f"whose {self._key} is {name!r}"
             )
         return found
 
-    def _title(self, point: EntryPoint) -> str:
-        return f"the {self.group} entry point {point.name} = {point.value}"
+    def _title(self, name: str, target: str) -> str:
+        return f"the {self.group} entry point {name} = {target}"

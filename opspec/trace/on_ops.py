@@ -26,7 +26,7 @@ def record(ops: Ops, parameters: Mapping[str, Any] | None = None) -> Iterator[Tr
     if not isinstance(ops, Ops):
         raise TypeError(
             f"opspec.record takes what opspec.load returns, not {type(ops).__name__}; record a "
-            "framework's own model with opspec_torch.record or opspec_paddle.record"
+            "framework's own model with its adapter, as in opspec_<framework>.record"
         )
 
     def read(tensor: Any) -> Array | None:

@@ -14,6 +14,7 @@ import numpy as np
 from opspec.errors import SpecError
 from opspec.expected import gradient_name
 from opspec.ops import OPS
+from opspec.runtime.frameworks import FRAMEWORKS
 from opspec.spec.call import Call
 from opspec.spec.dtypes import FLOATS, FORMATS, Array, round_to
 from opspec.spec.inputs import Autocast
@@ -21,7 +22,6 @@ from opspec.spec.op import Attrs, Op
 from opspec.trace.calls import Node, Summary
 from opspec.trace.writer import Spool, Trace
 
-_LIBRARIES = ("opspec", "opspec_torch", "opspec_paddle", "torch", "paddle", "jax", "contextlib")
 _MAX_NOTES = 16
 
 
@@ -36,6 +36,8 @@ class Sighting:
     transposed: tuple[str, ...] = ()
     # The shape of the first input, where the framework has given it extra axes of size 1.
     shape: tuple[int, ...] | None = None
+    # The inputs' names in the order of the framework's kernel, where that is not the spec's.
+    order: tuple[str, ...] = ()
 
 
 class Gradients:
@@ -211,7 +213,8 @@ def _source() -> str:
     frame: FrameType | None = sys._getframe()
     while frame is not None:
         module = str(frame.f_globals.get("__name__"))
-        if module.partition(".")[0] not in _LIBRARIES or ".models." in module:
+        package = module.partition(".")[0].removeprefix("opspec_")
+        if package not in ("opspec", "contextlib", *FRAMEWORKS) or ".models." in module:
             return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
         frame = frame.f_back
     return ""

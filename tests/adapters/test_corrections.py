@@ -1,18 +1,19 @@
 """Each named correction is still needed: the stock op misses a call that the adapter gets right."""
 
-import importlib
-import inspect
+import sys
+from contextlib import contextmanager
 from dataclasses import replace
-from unittest import mock
 
 import numpy as np
 import pytest
 
 import opspec
+from opspec.adapter_kit.bindings import corrections_in
 from opspec.ops import OPS
 from opspec.spec.call import Call
 from opspec.spec.dtypes import round_to
 from opspec_conformance.engine.assess import Assessor
+from opspec_conformance.engine.execute import execute
 
 FRAMEWORKS = ("torch", "paddle", "jax")
 
@@ -26,7 +27,10 @@ def conforms(op, *tensors, dtype="float32", grad=1.0, views=None, **attrs):
 
     def test(backend):
         outcome = Assessor(call).attempt(backend, diagnose=False)
-        return outcome.status == "pass" and outcome.gradients
+        if outcome.status == "unsupported" or (outcome.status == "pass" and not outcome.gradients):
+            execute(backend, call)  # raises the refusal itself
+        assert outcome.status in ("pass", "fail"), outcome.message
+        return outcome.status == "pass"
 
     return test
 
@@ -39,7 +43,8 @@ def gives(right, within, op, *arrays, **attrs):
     """For what conformance does not ask: a closer result, or one for a call that is refused."""
 
     def test(backend):
-        y = getattr(backend, op)(*map(backend.from_numpy, arrays), **attrs)
+        tensors = [None if array is None else backend.from_numpy(array) for array in arrays]
+        y = OPS[op].name_outputs(getattr(backend, op)(*tensors, **attrs))["y"]
         return np.allclose(backend.to_numpy(y), right, 0, within, equal_nan=True)
 
     return test
@@ -64,6 +69,7 @@ WIDE_PAD = conforms("pad", row(1, 2), widths=after(2), mode="reflect")
 LONG_SUM = conforms("pad", row(1, 2), widths=after(999), mode="edge", dtype="bfloat16")
 DILATED = conforms("max_pool2d", row(1, 5, 2, 4), kernel=(1, 2), stride=1, dilation=2)
 SAME = {"padding": "same"}
+TRAINING = {"training": True, "momentum": 0.1, "eps": 1e-5, "layout": "NCHW", "unbiased": True}
 
 MISSED = {
     "torch": {
@@ -73,9 +79,10 @@ MISSED = {
         "pad_by_index": WIDE_PAD,
         "pad_value_overflows": conforms("pad", row(1), widths=after(1), value=1e6, dtype="float16"),
         "pool_takes_any_padding": conforms("max_pool2d", row(1, 2), kernel=3, padding=2),
-        "batch_norm_centres_first": conforms(
-            "batch_norm", *STATISTICS, training=True, unbiased=False
+        "batch_norm_centres_first": gives(
+            0, 1e-3, "batch_norm", np.full((2**18, 2), 100.1, "f"), *[None] * 4, **TRAINING
         ),
+        "average_pads_first": conforms("avg_pool2d", row(1, 2), kernel=3, padding=2),
         "batch_norm_takes_dense_vectors": conforms(
             *("batch_norm", IMAGE, [1, 2, 3, 4, 5], [0] * 5),
             training=True,
@@ -126,22 +133,45 @@ MISSED = {
 }
 
 
-def corrections_of(framework):
-    return importlib.import_module(f"opspec_{framework}.corrections")
+# The framework itself raises on these calls. On the others, its result is wrong.
+REFUSED = {
+    "torch": {
+        "conv_pads_first",
+        "pad_by_index",
+        "pad_value_overflows",
+        "pool_takes_any_padding",
+        "average_pads_first",
+    },
+    "paddle": {"half_in_float32", "pad_by_index"},
+    "jax": {"pad_by_index", "pool_by_index"},
+}
+
+
+@contextmanager
+def functions_run():
+    seen = set()
+    sys.setprofile(lambda frame, *_: seen.add(frame.f_code))
+    try:
+        yield seen
+    finally:
+        sys.setprofile(None)
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)
 def test_every_correction_has_a_call(framework):
-    module = corrections_of(framework)
-    functions = inspect.getmembers(module, inspect.isfunction)
-    own = {name for name, f in functions if f.__module__ == module.__name__ and name[0] != "_"}
-    assert own == set(MISSED[framework])
+    assert set(corrections_in(f"opspec_{framework}.ops")) == set(MISSED[framework])
 
 
 @pytest.mark.parametrize(("framework", "name"), [(f, n) for f in FRAMEWORKS for n in MISSED[f]])
 def test_the_stock_op_misses_what_the_correction_gets(framework, name):
-    passes, module = MISSED[framework][name], corrections_of(framework)
-    assert not passes(opspec.load(f"{framework}-raw").backend)
-    with mock.patch.object(module, name, wraps=getattr(module, name)) as correction:
-        assert passes(type(opspec.load(framework).backend)())  # a new one, which JAX traces anew
-    assert correction.called
+    passes, raw = MISSED[framework][name], opspec.load(f"{framework}-raw").backend
+    if name in REFUSED[framework]:
+        with pytest.raises(opspec.Unsupported) as refusal:
+            passes(raw)
+        assert refusal.value.__cause__, "a gap in the -raw backend shows nothing of the stock op"
+    else:
+        assert not passes(raw)
+    adapter = opspec.load(framework).backend  # a new one, which JAX traces anew
+    with functions_run() as seen:
+        assert passes(adapter)
+    assert corrections_in(f"opspec_{framework}.ops")[name].__code__ in seen

@@ -141,14 +141,19 @@ def test_the_frameworks_own_compilers_trace_the_ops():
         np.testing.assert_allclose(np.asarray(result), model(x, w), atol=1e-5)
 
 
-def test_torch_compile_may_be_the_first_call():
-    code = (
-        "import torch, opspec\n"
-        "relu = torch.compile(lambda x: opspec.relu(x), fullgraph=True, backend='eager')\n"
-        "print(relu(torch.ones(1)))"
-    )
-    result = run("-c", code, program=[sys.executable])
-    assert "tensor([1.])" in result.stdout, result.stderr
+FIRST_CALLS = {
+    "torch": "torch.compile(model, fullgraph=True, backend='eager')(torch.ones(1))",
+    "paddle": "paddle.jit.to_static(model, full_graph=True, backend=None)(paddle.ones([1]))",
+    "jax": "jax.jit(model)(jax.numpy.ones(1))",
+}
+
+
+@pytest.mark.parametrize("name", FRAMEWORKS)
+def test_the_first_call_may_be_inside_a_graph(name, tmp_path):
+    code = f"import opspec, {name}\ndef model(x):\n    return opspec.relu(x)\n"
+    (tmp_path / "model.py").write_text(f"{code}print({FIRST_CALLS[name]}.tolist())")
+    result = run(tmp_path / "model.py", program=[sys.executable])
+    assert "[1.0]" in result.stdout, result.stderr
 
 
 @pytest.mark.parametrize(

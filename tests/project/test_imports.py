@@ -1,6 +1,7 @@
 """Imports run one way."""
 
 import ast
+import re
 import sys
 
 import pytest
@@ -33,6 +34,16 @@ def imported(folder):
 
 def test_the_core_needs_only_numpy_and_ml_dtypes():
     assert set(imported("opspec")) - sys.stdlib_module_names == {"opspec", "numpy", "ml_dtypes"}
+
+
+def test_the_cores_code_names_no_framework():
+    """Its comments and docstrings may."""
+    for file in (ROOT / "opspec").rglob("*.py"):
+        tree = ast.parse(file.read_text())
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+                node.value.value = ""
+        assert not re.findall("torch|paddle|jax", ast.unparse(tree), re.I), file
 
 
 @pytest.mark.parametrize("folder", FORBIDDEN)

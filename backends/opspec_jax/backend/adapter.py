@@ -1,74 +1,102 @@
-"""The `jax` backend: JAX's own ops, corrected where they miss the spec."""
+"""The `jax` and `jax-raw` backends. Their ops come from the folder `ops`."""
 
-from functools import partial
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax.numpy as jnp
-from jax import lax
+import jax
 
-from opspec.adapter_kit.adapting import refusing
-from opspec.ops.avg_pool2d import divisors
-from opspec.spec.windows import window_axes
-from opspec_jax import abn, corrections
-from opspec_jax.backend.base import one_kernel
-from opspec_jax.stock import StockJax, window_arguments
+from opspec.adapter_kit.bindings import (
+    Kernel,
+    bindings_in,
+    corrected_kernels,
+    refusing,
+    stock_kernels,
+)
+from opspec.ops import OPS
+from opspec.runtime.methods import gradients_by_vjp
+from opspec.spec.dtypes import FLOATS
+from opspec.spec.op import Op
+from opspec_jax.backend.base import Backend, keeping_float64
+from opspec_jax.ops._shared import sums_in_float32
 
-_MOST_GROUPS = 4096  # that the stock convolution is given
+BINDINGS = bindings_in("opspec_jax.ops")
+_REFUSALS = (NotImplementedError, ValueError, TypeError)
 
 
-class JaxBackend(StockJax):
+def _scoped(function: Callable[..., Any]) -> Callable[..., Any]:
+    def run(*args: Any, **kwargs: Any) -> Any:
+        with keeping_float64((args, kwargs)):
+            return function(*args, **kwargs)
+
+    return run
+
+
+def _one_kernel(method: Kernel) -> Kernel:
+    """Compile a method whole. Op by op, each of its primitives would compile by itself."""
+
+    @functools.partial(jax.jit, static_argnums=(0, 1, 2), inline=True)
+    def kernel(self: Backend, attrs: Any, padding_name: str | None, *arrays: Any) -> Any:
+        return method(self, *arrays, **dict(attrs))
+
+    def run(self: Backend, *arrays: Any, **attrs: Any) -> Any:
+        # Paddings that differ only by name are equal, so the name is part of the key too.
+        name = getattr(attrs.get("padding"), "name", None)
+        with keeping_float64(arrays):
+            return kernel(self, tuple(attrs.items()), name, *arrays)
+
+    return run
+
+
+def _forward(kernel: Kernel) -> Kernel:
+    def method(self: Backend, *arrays: Any, **attrs: Any) -> Any:
+        with jax.default_matmul_precision("high" if "tf32" in self.accuracy else "highest"):
+            return kernel(*arrays, **attrs)
+
+    return _one_kernel(method)
+
+
+def _backward(op: Op) -> Kernel:
+    """`vjp` of an op as one kernel. Called eagerly, `vjp` compiles three for each new shape."""
+    return _one_kernel(
+        lambda self, grad, *xs, **attrs: gradients_by_vjp(self, op.taking(len(xs)), grad, xs, attrs)
+    )
+
+
+class _Traceable(Backend):
+    """What ops that are made of JAX's own functions get: `jit`."""
+
+    dtypes: tuple[str, ...] = FLOATS
+    graph_modes = ("jit",)
+
+    def vjp(
+        self, function: Callable[..., jax.Array], inputs: Sequence[jax.Array], grad: jax.Array
+    ) -> Sequence[jax.Array]:
+        with keeping_float64(inputs):
+            return tuple(jax.vjp(function, *inputs)[1](grad))
+
+    def value_and_grad(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return _scoped(jax.value_and_grad(function, has_aux=True))
+
+    def compile(self, function: Callable[..., Any], mode: str = "jit") -> Callable[..., Any]:
+        # A fresh function object, as `jit` would reuse an earlier trace of the same one.
+        return _scoped(jax.jit(lambda *args, **kwargs: function(*args, **kwargs)))
+
+
+class JaxBackend(_Traceable):
+    """JAX's own ops, corrected where they miss the spec."""
+
     name = "jax"
 
-    @one_kernel
-    def conv2d(self, x: Any, weight: Any, bias: Any, **attrs: Any) -> Any:
-        conv = super().conv2d
-        if attrs["groups"] > (1 if x.dtype == jnp.float64 else _MOST_GROUPS):
-            conv = partial(corrections.conv_group_by_group, conv)
-        return corrections.sums_in_float32(conv, x, weight, bias, **attrs)
 
-    @one_kernel
-    def pad(self, x: Any, *, widths: Any, mode: str, value: float) -> Any:
-        if mode == "constant":
-            return super().pad(x, widths=widths, mode=mode, value=value)
-        return corrections.sums_in_float32(corrections.pad_by_index, x, widths=widths, mode=mode)
-
-    @one_kernel
-    def max_pool2d(self, x: Any, **attrs: Any) -> Any:
-        return corrections.sums_in_float32(corrections.pool_by_index, x, **attrs)
-
-    @one_kernel
-    def avg_pool2d(self, x: Any, **attrs: Any) -> Any:
-        counts = divisors(window_axes(x.shape, **attrs), attrs["count_include_pad"], jnp.arange)
-        counts = counts if attrs["layout"] == "NCHW" else counts[:, :, None]
-        window = window_arguments(x, attrs)
-        return corrections.sums_in_float32(
-            lambda x: lax.reduce_window(x, 0.0, lax.add, **window) / counts.astype(x.dtype), x
-        )
-
-    @one_kernel
-    def batch_norm(self, *arrays: Any, **attrs: Any) -> Any:
-        return corrections.two_pass_variance(*arrays, **attrs)
-
-    @one_kernel
-    def inplace_abn(self, *arrays: Any, **attrs: Any) -> Any:
-        return abn.inplace_abn(*arrays, **attrs)
-
-    @one_kernel
-    def softmax(self, x: Any, *, axis: int) -> Any:
-        return corrections.sums_in_float32(super().softmax, x, axis=axis)
-
-    @one_kernel
-    def linear(self, x: Any, weight: Any, bias: Any) -> Any:
-        return corrections.sums_in_float32(super().linear, x, weight, bias)
-
-    @one_kernel
-    def cross_entropy(self, logits: Any, labels: Any) -> Any:
-        stock = super().cross_entropy
-        return corrections.sums_in_float32(
-            lambda logits: corrections.bad_label_gives_nan(stock, logits, labels), logits
-        )
-
-
-@refusing(NotImplementedError, ValueError, TypeError)
-class RawJaxBackend(StockJax):
+class RawJaxBackend(_Traceable):
     name = "jax-raw"
+    vjp = refusing(_Traceable.vjp, _REFUSALS)
+
+
+for _op in OPS.own:
+    setattr(_Traceable, f"{_op}_grad", _backward(OPS[_op]))
+for _op, _kernel in corrected_kernels(BINDINGS, sums_in_float32):
+    setattr(JaxBackend, _op, _forward(_kernel))
+for _op, _kernel in stock_kernels(BINDINGS).items():
+    setattr(RawJaxBackend, _op, refusing(_forward(_kernel), _REFUSALS))

@@ -1,55 +1,37 @@
-"""JAX's arrays, autodiff and `jit`, as a backend with no ops yet."""
+"""`opspec_jax.Backend`."""
 
-import functools
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from opspec import Backend, BackendError
-from opspec.ops import OPS
-from opspec.runtime.methods import gradients_by_vjp
-from opspec.spec.dtypes import FLOATS, Array
-from opspec.spec.op import Op, TensorInfo
+import opspec
+from opspec.adapter_kit.autodiff import OPAQUE, as_seen
+from opspec.errors import no_device
+from opspec.spec.dtypes import Array
+from opspec.spec.op import TensorInfo
 
 
-def keeping_float64(arrays: Any) -> AbstractContextManager[Any]:
+def keeping_float64(arrays: object) -> AbstractContextManager[Any]:
     """Outside an x64 scope JAX silently narrows float64, so open one when any array needs it."""
     wide = any(getattr(leaf, "dtype", None) == np.float64 for leaf in jax.tree.leaves(arrays))
     return jax.enable_x64(True) if wide else nullcontext()
 
 
-def scoped(function: Callable[..., Any]) -> Callable[..., Any]:
-    def run(*args: Any, **kwargs: Any) -> Any:
-        with keeping_float64((args, kwargs)):
-            return function(*args, **kwargs)
-
-    return run
-
-
-def one_kernel(method: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile an op's method whole. Op by op, each of its primitives would compile by itself."""
-
-    @functools.partial(jax.jit, static_argnums=(0, 1, 2), inline=True)
-    def kernel(self: Any, attrs: Any, padding_name: Any, *arrays: Any) -> Any:
-        return method(self, *arrays, **dict(attrs))
-
-    @functools.wraps(method)
-    def run(self: Any, *arrays: Any, **attrs: Any) -> Any:
-        # Paddings that differ only by name are equal, so the name is part of the key too.
-        name = getattr(attrs.get("padding"), "name", None)
-        with keeping_float64(arrays):
-            return kernel(self, tuple(attrs.items()), name, *arrays)
-
-    return run
+def _device(name: str) -> Any:
+    platform, colon, index = name.partition(":")
+    if not platform or (colon and not index.isdecimal()):
+        raise ValueError("a device is named as in cpu, cuda or cuda:1")
+    return jax.devices(platform)[int(index or 0)]
 
 
-class JaxRuntime(Backend):
-    dtypes: tuple[str, ...] = FLOATS
+class Backend(opspec.Backend):
+    """The base class for kernels on JAX arrays. It has no op and no graph mode."""
+
     framework = "jax"
-    graph_modes = ("jit",)
     compiles_shapes = True
 
     def environment(self) -> dict[str, str]:
@@ -58,52 +40,49 @@ class JaxRuntime(Backend):
 
     def use_device(self, device: str) -> None:
         try:
-            jax.devices(device)
-        except RuntimeError as error:
-            raise BackendError(f"jax {jax.__version__} finds no CUDA device") from error
-        if device != "cpu":
+            _device(device)
+        except (RuntimeError, ValueError, IndexError) as error:
+            raise no_device(f"jax {jax.__version__}", device, error) from error
+        if device.partition(":")[0] in ("cuda", "gpu"):
             self.accuracy = (*self.accuracy, "winograd")  # cuDNN picks among its algorithms
         self.device = device
 
-    @property
-    def precision(self) -> jax.lax.Precision:
-        return jax.lax.Precision.HIGH if "tf32" in self.accuracy else jax.lax.Precision.HIGHEST
+    def is_on_device(self, tensor: jax.Array) -> bool:
+        return tensor.devices() == {_device(self.device)}
 
-    def from_numpy(self, array: Array) -> Any:
+    def from_numpy(self, array: Array) -> jax.Array:
         with keeping_float64(array):
-            return jax.device_put(np.array(array, order="C"), jax.devices(self.device)[0])
+            tensor: jax.Array = jax.device_put(np.array(array, order="C"), _device(self.device))
+        return tensor
 
-    def to_numpy(self, tensor: Any) -> Array:
+    def to_numpy(self, tensor: jax.Array) -> Array:
         return np.array(tensor)
 
-    def describe(self, tensor: Any) -> TensorInfo:
+    def describe(self, tensor: jax.Array) -> TensorInfo:
         shape = tuple(size if isinstance(size, int) else None for size in tensor.shape)
         return TensorInfo(shape, tensor.dtype.name)
 
-    def scope(self, *tensors: Any) -> AbstractContextManager[Any]:
+    def scope(self, *tensors: jax.Array) -> AbstractContextManager[Any]:
         return keeping_float64(tensors)
 
-    def vjp(self, function: Callable[..., Any], inputs: Sequence[Any], grad: Any) -> Any:
+    def vjp(
+        self, function: Callable[..., jax.Array], inputs: Sequence[jax.Array], grad: jax.Array
+    ) -> Sequence[jax.Array | None]:
         with keeping_float64(inputs):
-            return jax.vjp(function, *inputs)[1](grad)
-
-    def value_and_grad(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        return scoped(jax.value_and_grad(function, has_aux=True))
-
-    def compile(self, function: Callable[..., Any], mode: str = "jit") -> Callable[..., Any]:
-        # A fresh function object, as `jit` would reuse an earlier trace of the same one.
-        return scoped(jax.jit(lambda *args, **kwargs: function(*args, **kwargs)))
-
-
-def _gradient_kernel(op: Op) -> Callable[..., Any]:
-    """`vjp` of an op as one kernel. Called eagerly, `vjp` compiles three for each new shape."""
-
-    @one_kernel
-    def gradient(self: JaxRuntime, grad: Any, *arrays: Any, **attrs: Any) -> Any:
-        return gradients_by_vjp(self, op, grad, arrays, attrs)
-
-    return gradient
+            try:
+                pull_back = jax.vjp(function, *inputs)[1]
+            except jax.errors.JAXTypeError as error:  # the method asked a tracer for its data
+                raise opspec.Unsupported(OPAQUE) from error
+            pairs = zip(pull_back(grad), _reached(pull_back, grad), strict=True)
+            found = [item if is_reached else None for item, is_reached in pairs]
+            return as_seen(found, inputs, any(x.size == 0 for x in (grad, *inputs)), jnp.zeros_like)
 
 
-for _op in OPS.own.values():
-    setattr(JaxRuntime, f"{_op.name}_grad", _gradient_kernel(_op))
+def _reached(pull_back: Callable[..., Any], grad: jax.Array) -> list[bool]:
+    """Which gradients are computed from `grad`. JAX gives zeros for the others."""
+    graph = jax.make_jaxpr(pull_back)(grad).jaxpr
+    reached = {id(variable) for variable in graph.invars}
+    for equation in graph.eqns:
+        if any(id(variable) in reached for variable in equation.invars):
+            reached.update(map(id, equation.outvars))
+    return [id(variable) in reached for variable in graph.outvars]

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 import opspec
 from opspec.adapter_kit import layers
@@ -16,6 +17,7 @@ from opspec.runtime.frameworks import is_traced
 from opspec.spec.layout import other_axes
 from opspec.spec.op import Attrs, Op
 from opspec_jax.backend.arrays import JAX
+from opspec_jax.backend.varying import alike
 from opspec_jax.layers import sync
 from opspec_native import calls
 
@@ -29,14 +31,14 @@ if _NATIVE is not None:
 _LIBRARY = layers.Library(JAX, jnp.stack, jnp.zeros_like)
 
 
-def hswish(x: Any) -> Any:
+def hswish(x: ArrayLike) -> Any:
     """`x * clip(x + 3, 0, 6) / 6`. It keeps only its input for backward."""
     ops, x = _ops(), _as_array(x)
     return ops.hswish(x) if ops is _NATIVE else jax.checkpoint(ops.hswish)(x)
 
 
 def inplace_abn(
-    *args: Any, axis_name: Hashable | None = None, count: Any = None, **kwargs: Any
+    *args: Any, axis_name: Hashable | None = None, count: ArrayLike | None = None, **kwargs: Any
 ) -> tuple[Any, ...]:
     """`opspec.inplace_abn`, with statistics over every shard along `axis_name`.
 
@@ -48,7 +50,7 @@ def inplace_abn(
 
 
 def batch_norm(
-    *args: Any, axis_name: Hashable | None = None, count: Any = None, **kwargs: Any
+    *args: Any, axis_name: Hashable | None = None, count: ArrayLike | None = None, **kwargs: Any
 ) -> tuple[Any, ...]:
     """`opspec.batch_norm`, with the `axis_name` and `count` of `inplace_abn`."""
     return _normalise(OPS["batch_norm"], args, kwargs, axis_name, count)
@@ -93,10 +95,10 @@ def _normalise(op: Op, args: Any, kwargs: Any, axis_name: Any, count: Any) -> tu
 
 
 def _locally(op: Op, tensors: Sequence[Any], attrs: Attrs) -> Any:
-    return getattr(_ops(), op.name)(*sync.alike(tensors[:3]), *tensors[3:], **attrs)
+    return getattr(_ops(), op.name)(*alike(tensors[:3]), *tensors[3:], **attrs)
 
 
-def _valid_rows(op: Op, x: Any, count: Any) -> Any:
+def _valid_rows(op: Op, x: jax.Array, count: ArrayLike) -> jax.Array:
     """A mask that broadcasts against `x`."""
     rows = jnp.asarray(count)
     fits = rows.size == 1 and jnp.issubdtype(rows.dtype, jnp.integer)

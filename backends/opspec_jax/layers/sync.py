@@ -1,15 +1,16 @@
 """Statistics shared along named axes, as under `shard_map`, `pmap` or `vmap`."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
 
 from opspec.adapter_kit import layers
 from opspec.adapter_kit.composed import per_channel
 from opspec.spec.layout import other_axes
+from opspec_jax.backend.varying import vary, varying_axes, varying_in_any
 
 
 class Shards:
@@ -19,28 +20,28 @@ class Shards:
         self.axes = axes
         self.size = int(lax.axis_size(axes)) if axes else 1
 
-    def gather(self, table: Any) -> Any:
+    def gather(self, table: Array) -> Array:
         # Adding zeros is exact, and unlike `all_gather` tells JAX that all shards get the same.
         place = lax.axis_index(self.axes) if self.axes else 0
         return self.add(jnp.where((jnp.arange(self.size) == place)[:, None, None], table, 0))
 
-    def add(self, table: Any) -> Any:
+    def add(self, table: Array) -> Any:
         return lax.psum(table, self.axes) if self.axes else table
 
-    def check_count(self, count: Any) -> None:
+    def check_count(self, count: Array) -> None:
         """Too few values give NaN, as the count may be traced."""
 
 
 class _PaddedPasses(layers.Passes):
     """Only the rows marked in `valid` count. The others have been set to zero."""
 
-    valid: Any
+    valid: Array
 
-    def moments(self, x: Any) -> Any:
+    def moments(self, x: Array) -> Array:
         x, axes = self.xp.widen(x), other_axes(x.ndim, self.layout)
         count = jnp.broadcast_to(self.valid, x.shape).sum(axes, x.dtype)
 
-        def mean_of(values: Any) -> Any:
+        def mean_of(values: Array) -> Array:
             return jnp.where(self.valid, values, 0).sum(axes) / jnp.maximum(count, 1)
 
         rough = mean_of(x)
@@ -50,38 +51,20 @@ class _PaddedPasses(layers.Passes):
         return jnp.stack([count, rough + rest, mean_of(centred * centred) * count])
 
 
-def _varying_axes(array: Any) -> frozenset[Hashable]:
-    """The axes of a `shard_map` along which an array is known to differ."""
-    kind: Any = jax.typeof(array)
-    return frozenset(kind.mat.varying if hasattr(kind, "mat") else kind.vma)
-
-
-def _vary(array: Any, axes: frozenset[Hashable]) -> Any:
-    missing = () if array is None else tuple(axes - _varying_axes(array))
-    return lax.pcast(array, missing, to="varying") if missing else array
-
-
-def _varying_in_any(arrays: Any) -> frozenset[Hashable]:
-    return frozenset[Hashable]().union(*(_varying_axes(a) for a in arrays if a is not None))
-
-
-def alike(arrays: Any) -> list[Any]:
-    """The arrays, all marked to differ along the same axes, which a custom gradient needs."""
-    return [_vary(array, _varying_in_any(arrays)) for array in arrays]
-
-
-def normalise(passes: layers.Passes, shards: Shards, tensors: Any, valid: Any) -> tuple[Any, ...]:
+def normalise(
+    passes: layers.Passes, shards: Shards, tensors: Sequence[Any], valid: Array | None
+) -> tuple[Any, ...]:
     """A training call on one shard, with one collective in each pass."""
     x, weight, bias, *running = tensors
-    varying = _varying_in_any((x, weight, bias, valid))
+    varying = varying_in_any((x, weight, bias, valid))
     if shards.axes:
-        varying |= _varying_axes(lax.axis_index(shards.axes))
+        varying |= varying_axes(lax.axis_index(shards.axes))
     # Parameters that all shards share take the joined sums, which saves JAX adding them up again.
     shared = frozenset(shards.axes)
-    is_joined = shared <= varying and not shared & _varying_in_any((weight, bias))
-    weight, bias = (_vary(p, varying - shared if is_joined else varying) for p in (weight, bias))
+    is_joined = shared <= varying and not shared & varying_in_any((weight, bias))
+    weight, bias = (vary(p, varying - shared if is_joined else varying) for p in (weight, bias))
 
-    def masked(array: Any, valid: Any) -> Any:
+    def masked(array: Array, valid: Array | None) -> Array:
         return array if valid is None else jnp.where(valid, array, 0)
 
     def forward(x: Any, weight: Any, bias: Any, running: Any, valid: Any) -> Any:
@@ -101,5 +84,5 @@ def normalise(passes: layers.Passes, shards: Shards, tensors: Any, valid: Any) -
 
     function: Any = jax.custom_vjp(lambda *arguments: forward(*arguments)[0])
     function.defvjp(forward, backward)
-    y, *new = function(_vary(x, varying), weight, bias, lax.stop_gradient(running), valid)
+    y, *new = function(vary(x, varying), weight, bias, lax.stop_gradient(running), valid)
     return y, *lax.stop_gradient(new)

@@ -9,7 +9,7 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
 from opspec.spec.dtypes import numpy_dtype
-from opspec_jax.layers.sync import alike
+from opspec_jax.backend.varying import alike
 from opspec_native import calls
 from opspec_native.calls import MAX_INPUTS, Launch
 from opspec_native.library import REINSTALL, native

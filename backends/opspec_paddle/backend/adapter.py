@@ -1,121 +1,86 @@
-"""The `paddle` backend: Paddle's own ops, corrected where they miss the spec."""
+"""The `paddle` and `paddle-raw` backends. Their ops come from the folder `ops`."""
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import paddle
-from paddle.nn import functional
+from paddle import Tensor
 
-from opspec.adapter_kit.adapting import refusing
-from opspec.ops import OPS
-from opspec.ops.avg_pool2d import divisors
-from opspec.runtime.frameworks import constant_like
-from opspec.spec.layout import image_shape
-from opspec.spec.windows import window_axes
-from opspec_paddle import abn, corrections
-from opspec_paddle.backend.arrays import dtype_name, zero_from
-from opspec_paddle.stock import StockPaddle
+from opspec.adapter_kit.autodiff import or_zeros
+from opspec.adapter_kit.bindings import bindings_in, corrected_kernels, refusing, stock_kernels
+from opspec.runtime.frameworks import framework_of
+from opspec.runtime.trees import leaves, tree_map, with_leaves
+from opspec.spec.dtypes import FLOATS
+from opspec_paddle.backend import graphs
+from opspec_paddle.backend.arrays import PADDLE
+from opspec_paddle.backend.base import Backend, differentiable, gradients
+from opspec_paddle.ops._shared import half_in_float32, unless_empty
 
+BINDINGS = bindings_in("opspec_paddle.ops")
+_REFUSALS = (RuntimeError, ValueError, TypeError, AssertionError)
 
-def _empty(shape: Any, fill: float, *tensors: Any) -> Any:
-    """The result for an empty tensor, on which the corrections' reductions would fail."""
-    return corrections.half_in_float32(
-        lambda *wide: paddle.full(shape, fill, wide[0].dtype) + zero_from(*wide), *tensors
-    )
+graphs.trace_without_rewriting()
 
 
-class PaddleBackend(StockPaddle):
+class _Traceable(Backend):
+    """What ops that are made of Paddle's own functions get: graph modes."""
+
+    dtypes: tuple[str, ...] = FLOATS
+    graph_modes = ("static", "to_static")
+    open_batch_modes = ("static",)
+
+    def autocast(self, op: str, tensors: tuple[Any, ...]) -> tuple[Any, ...]:
+        return tuple(graphs.captured(tensor) for tensor in tensors)
+
+    def vjp(
+        self, function: Callable[..., Tensor], inputs: Sequence[Tensor], grad: Tensor
+    ) -> list[Tensor]:
+        with paddle.set_grad_enabled(True):
+            inputs = [_variable(tensor) for tensor in inputs]
+            return _gradients(function(*inputs), inputs, grad)
+
+    def value_and_grad(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def run(parameters: Any, *args: Any, **kwargs: Any) -> Any:
+            with paddle.set_grad_enabled(True):
+                parameters = tree_map(_variable, parameters)
+                result = function(parameters, *args, **kwargs)
+                found = _gradients(result[0], leaves(parameters), None)
+            return tree_map(_constant, result), with_leaves(parameters, found)
+
+        return run
+
+    def compile(
+        self, function: Callable[..., Any], mode: str = "static", batched: Sequence[int] = ()
+    ) -> Callable[..., Any]:
+        """The tensors in the arguments at the `batched` positions get the batch size -1."""
+        return graphs.compiled(function, mode, batched)
+
+
+def _variable(tensor: Tensor) -> Tensor:
+    return differentiable(graphs.captured(tensor))
+
+
+def _constant(leaf: Any) -> Any:
+    tracked = framework_of(leaf) == "paddle" and not leaf.stop_gradient
+    return PADDLE.detach(leaf) if tracked else leaf
+
+
+def _gradients(y: Tensor, inputs: list[Tensor], grad: Tensor | None) -> list[Tensor]:
+    return [_constant(x) for x in or_zeros(gradients(y, inputs, grad), inputs, paddle.zeros_like)]
+
+
+class PaddleBackend(_Traceable):
+    """Paddle's own ops, corrected where they miss the spec."""
+
     name = "paddle"
 
-    def _run(self, op: str, kernel: Callable[..., Any], /, *tensors: Any, **attrs: Any) -> Any:
-        """Run `kernel` with the corrections that every op needs: half types and empty tensors."""
-        infos = [None if tensor is None else self.describe(tensor) for tensor in tensors]
-        shape = OPS[op].shape(*infos, **attrs)
-        if 0 not in shape and 0 not in tensors[0].shape:
-            return corrections.half_in_float32(kernel, *tensors, **attrs)
-        return _empty(shape, attrs.get("value", math.nan), *tensors)
 
-    def hswish(self, x: Any) -> Any:
-        stock = super().hswish
-        return self._run("hswish", lambda x: corrections.hswish_without_overflow(stock, x), x)
-
-    def conv2d(self, x: Any, weight: Any, bias: Any, **attrs: Any) -> Any:
-        attrs["padding"] = corrections.padding_spelled_out(attrs["padding"])
-        return self._run("conv2d", super().conv2d, x, weight, bias, **attrs)
-
-    def pad(self, x: Any, **attrs: Any) -> Any:
-        return self._run("pad", corrections.pad_by_index, x, **attrs)
-
-    def max_pool2d(self, x: Any, **attrs: Any) -> Any:
-        return self._run("max_pool2d", corrections.pool_by_index, x, **attrs)
-
-    def avg_pool2d(self, x: Any, **attrs: Any) -> Any:
-        def pool(x: Any, *, layout: str, **attrs: Any) -> Any:
-            # Whole windows on spelled-out padding, which the stock op divides correctly.
-            axes, none = window_axes(x.shape, layout=layout, **attrs), (0, 0)
-            pairs = [(axis.before, axis.overhang) for axis in axes]
-            widths = image_shape(none, none, pairs, layout)
-            x = corrections.pad_by_index(x, widths=widths, mode="constant", value=0.0)
-            counts = divisors(axes, attrs["count_include_pad"], paddle.arange).astype(x.dtype)
-            counts = counts if layout == "NCHW" else counts.unsqueeze(2)
-            if dtype_name(x) == "float64":
-                return corrections.window_sums_by_index(x, axes, layout) / counts
-            y = functional.avg_pool2d(x, attrs["kernel"], attrs["stride"], data_format=layout)
-            return y * (constant_like(float(math.prod(attrs["kernel"])), y) / counts)
-
-        return self._run("avg_pool2d", pool, x, **attrs)
-
-    def batch_norm(self, x: Any, weight: Any, bias: Any, *running: Any, **attrs: Any) -> Any:
-        if 0 in x.shape:
-            return _empty(x.shape, 0.0, x, weight, bias), *running
-        if attrs["training"] and attrs["eps"] <= 1e-3 and dtype_name(x) != "float64":
-            stock = super().batch_norm
-            return corrections.batch_norm_centres_first(stock, x, weight, bias, *running, **attrs)
-        return corrections.batch_norm_composed(x, weight, bias, *running, **attrs)
-
-    def inplace_abn(self, x: Any, weight: Any, bias: Any, *running: Any, **attrs: Any) -> Any:
-        if 0 in x.shape:
-            return _empty(x.shape, 0.0, x, weight, bias), *running
-        return abn.inplace_abn(x, weight, bias, *running, **attrs)
-
-    def relu(self, x: Any) -> Any:
-        stock = super().relu
-        return self._run("relu", lambda x: corrections.relu_keeps_nan(stock, x), x)
-
-    def leaky_relu(self, x: Any, **attrs: Any) -> Any:
-        return self._run("leaky_relu", super().leaky_relu, x, **attrs)
-
-    def elu(self, x: Any, **attrs: Any) -> Any:
-        return self._run("elu", corrections.elu_by_expm1, x, **attrs)
-
-    def sigmoid(self, x: Any) -> Any:
-        return self._run("sigmoid", super().sigmoid, x)
-
-    def softmax(self, x: Any, **attrs: Any) -> Any:
-        return self._run("softmax", corrections.softmax_unclipped, x, **attrs)
-
-    def add(self, x: Any, y: Any) -> Any:
-        return self._run("add", super().add, x, y)
-
-    def reshape(self, x: Any, **attrs: Any) -> Any:
-        return self._run("reshape", super().reshape, x, **attrs)
-
-    def linear(self, x: Any, weight: Any, bias: Any) -> Any:
-        return self._run("linear", super().linear, x, weight, bias)
-
-    def global_avg_pool2d(self, x: Any, **attrs: Any) -> Any:
-        return self._run("global_avg_pool2d", corrections.mean_in_float64, x, **attrs)
-
-    def cross_entropy(self, logits: Any, labels: Any) -> Any:
-        return self._run(
-            "cross_entropy",
-            lambda logits, _: corrections.cross_entropy_unclipped(logits, labels),
-            logits,
-            None,
-        )
-
-
-@refusing(RuntimeError, ValueError, TypeError, AssertionError)
-class RawPaddleBackend(StockPaddle):
+class RawPaddleBackend(_Traceable):
     name = "paddle-raw"
+    vjp = refusing(_Traceable.vjp, _REFUSALS)
+
+
+for _op, _kernel in corrected_kernels(BINDINGS, half_in_float32, unless_empty):
+    setattr(PaddleBackend, _op, staticmethod(_kernel))
+for _op, _kernel in stock_kernels(BINDINGS).items():
+    setattr(RawPaddleBackend, _op, staticmethod(refusing(_kernel, _REFUSALS)))

@@ -9,16 +9,19 @@ import paddle
 from paddle.jit.dy2static.program_translator import ProgramTranslator
 
 from opspec.adapter_kit import equivalence
-from opspec.adapter_kit.equivalence import Agreement, Arrays
+from opspec.adapter_kit.equivalence import Agreement, Arrays, Kind, Label, Seen, labelled
 from opspec.runtime.frameworks import constant_like, framework_of
 from opspec.runtime.trees import leaves, tree_map
 from opspec.trace.recording import replaced
 from opspec_paddle.backend.arrays import dtype_name
-from opspec_paddle.backend.base import PaddleRuntime
+from opspec_paddle.backend.base import Backend
 
 
 def assert_modes_agree(
-    model: Any, optimizer: Any, loss: Callable[[Any, Any], Any], batches: Iterable[Any]
+    model: paddle.nn.Layer,
+    optimizer: paddle.optimizer.Optimizer,
+    loss: Callable[[Any, Any], paddle.Tensor],
+    batches: Iterable[Any],
 ) -> Agreement:
     """Train copies of `model` in dygraph and under `to_static`, a step for each `(inputs, target)`.
 
@@ -48,13 +51,13 @@ def assert_modes_agree(
             paddle.set_rng_state(state, device)
 
 
-def _entry(model: Any, graph: bool, watched: bool) -> Callable[..., Any]:
+def _entry(model: paddle.nn.Layer, graph: bool, watched: bool) -> Callable[..., Any]:
     """A function that calls the model, and also returns the watched layers' outputs."""
-    seen: dict[str, Any] = {}
+    seen: Seen[paddle.Tensor] = {}
     ran_eagerly = []
 
     def watcher(name: str) -> Any:
-        def note(layer: Any, inputs: Any, output: Any) -> None:
+        def note(layer: object, inputs: object, output: object) -> None:
             equivalence.note_call(seen, name, [paddle.assign(x) for x in _tensors(output)])
 
         return paddle.jit.not_to_static(note)
@@ -120,20 +123,19 @@ class _Replica(equivalence.Replica):
                 outputs, seen = self.run(inputs, training)
             with _frozen(self.originals):  # the loss may close over the user's own model
                 self.loss = self.loss_of(outputs, target)
-        found = seen | equivalence.numbered("the model's output", _tensors(outputs))
         # Batch norm keeps its statistics as parameters that take no gradient.
         fixed = [(name, p) for name, p in self.model.named_parameters() if p.stop_gradient]
-        found |= {f"the buffer {name}": x for name, x in (*fixed, *self.model.named_buffers())}
-        return _arrays(found | {"the loss": self.loss})
+        buffers = (*fixed, *self.model.named_buffers())
+        return _arrays(equivalence.forward_results(seen, _tensors(outputs), buffers, self.loss))
 
     def backward(self) -> Arrays:
         self.model.clear_gradients(set_to_zero=False)
         self.loss.backward()
-        return _arrays({f"the gradient of {name}": p.grad for name, p in self._trained()[::-1]})
+        return _arrays(labelled(Kind.GRADIENT, [(n, p.grad) for n, p in self._trained()[::-1]]))
 
     def update(self) -> Arrays:
         self.optimizer.step()
-        return _arrays({f"the updated {name}": p for name, p in self._trained()})
+        return _arrays(labelled(Kind.UPDATED, self._trained()))
 
     def load(self, other: "_Replica") -> None:
         theirs = other.model.state_dict()
@@ -165,7 +167,7 @@ def _exact_scalars() -> AbstractContextManager[None]:
 
 
 @contextmanager
-def _frozen(parameters: list[Any]) -> Iterator[None]:
+def _frozen(parameters: list[paddle.Tensor]) -> Iterator[None]:
     for parameter in parameters:
         parameter.stop_gradient = True
     try:
@@ -175,10 +177,10 @@ def _frozen(parameters: list[Any]) -> Iterator[None]:
             parameter.stop_gradient = False
 
 
-def _tensors(tree: Any) -> list[Any]:
+def _tensors(tree: object) -> list[paddle.Tensor]:
     return [leaf for leaf in leaves(tree) if framework_of(leaf) == "paddle"]
 
 
-def _arrays(tensors: dict[str, Any]) -> Arrays:
-    to_numpy = PaddleRuntime().to_numpy
+def _arrays(tensors: dict[Label, Any]) -> Arrays:
+    to_numpy = Backend().to_numpy
     return {name: to_numpy(x) for name, x in tensors.items() if x is not None}

@@ -6,9 +6,10 @@ from contextvars import ContextVar
 from typing import Any
 
 import paddle
+from paddle import Tensor
 
 import opspec
-from opspec.adapter_kit.adapting import FlatCall
+from opspec.adapter_kit.flat_call import FlatCall
 from opspec.ops import OPS
 from opspec.runtime.frameworks import framework_of
 from opspec.runtime.trees import leaves
@@ -24,7 +25,7 @@ def trace_without_rewriting() -> None:
         paddle.jit.not_to_static(getattr(opspec.Ops, name))
 
 
-def captured(tensor: Any) -> Any:
+def captured(tensor: Tensor) -> Tensor:
     """`tensor`, or the input that feeds it if a Program being built closes over it."""
     captures = _captures.get()
     if captures is None or not isinstance(tensor, paddle.Tensor):
@@ -76,7 +77,7 @@ def _to_static(call: FlatCall, specs: list[Any]) -> Callable[..., Any]:
     return run
 
 
-def _dense(tensor: Any) -> Any:
+def _dense(tensor: Tensor) -> Tensor:
     # `contiguous` changes the view that it is called on.
     return tensor if tensor.is_contiguous() else tensor.detach().contiguous()
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 import paddle
-from paddle import nn
+from paddle import Tensor, nn
 
 from opspec.adapter_kit import layers
 from opspec.ops.inplace_abn import OP as INPLACE_ABN
@@ -16,14 +16,14 @@ paddle.jit.not_to_static(layers.call_with_state)  # it branches on the layer's s
 class HSwish(nn.Layer):  # type: ignore[misc]
     """`x * clip(x + 3, 0, 6) / 6`. It keeps only its input for backward."""
 
-    def forward(self, x: Any) -> Any:
+    def forward(self, x: Tensor) -> Tensor:
         return functions.hswish(x)
 
 
 class BatchNorm2D(nn.BatchNorm2D):  # type: ignore[misc]
     """`paddle.nn.BatchNorm2D` on opspec's kernels, with Paddle's arguments and state keys."""
 
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: Tensor) -> Tensor:
         self._check_data_format(self._data_format)
         self._check_input_dim(input)
         frozen = not self.training if self._use_global_stats is None else self._use_global_stats
@@ -76,16 +76,16 @@ class ABN(nn.Layer):  # type: ignore[misc]
             self.register_buffer(name, buffer if track_running_stats else None)
 
     @paddle.jit.not_to_static  # type: ignore[untyped-decorator]
-    def _activated(self, x: Any) -> Any:
+    def _activated(self, x: Tensor) -> Any:
         name = layers.any_activation(self.activation, self.activation_param)
         y = self._normalise(functions.batch_norm, x)
         return functions.activate(y, name, self.activation_param)
 
-    def _normalise(self, function: Any, x: Any, *rest: Any, **named: Any) -> Any:
+    def _normalise(self, function: Any, x: Tensor, *rest: Any, **named: Any) -> Any:
         library, layout = functions.LIBRARY, self.layout
         return layers.call_with_state(self, library, function, x, *rest, layout=layout, **named)
 
-    def forward(self, x: Any) -> Any:
+    def forward(self, x: Tensor) -> Tensor:
         return self._activated(x)
 
     def extra_repr(self) -> str:
@@ -104,7 +104,7 @@ class InPlaceABN(ABN):
         return None
 
     @paddle.jit.not_to_static  # type: ignore[untyped-decorator]
-    def _activated(self, x: Any) -> Any:
+    def _activated(self, x: Tensor) -> Any:
         arguments = (x, self.activation, self.activation_param)
         return self._normalise(functions.activated, *arguments, group=self._partners())
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import paddle
+from paddle import Tensor
 from paddle.nn import functional
 
 import opspec
@@ -23,7 +24,7 @@ if _NATIVE is not None:
     from opspec_paddle.native import kernels as native_kernels
 
 
-def _assign(value: Any, target: Any) -> None:
+def _assign(value: Tensor, target: Tensor) -> None:
     with paddle.no_grad():
         paddle.assign(value, target)
 
@@ -32,11 +33,11 @@ LIBRARY = layers.Library(PADDLE, paddle.stack, paddle.zeros_like, _assign)
 
 
 def inplace_abn(
-    x: Any,
-    weight: Any,
-    bias: Any,
-    running_mean: Any,
-    running_var: Any,
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
     training: bool = True,
     momentum: float = 0.1,
     eps: float = 1e-5,
@@ -44,7 +45,7 @@ def inplace_abn(
     activation_param: float = 0.01,
     *,
     layout: str = "NCHW",
-) -> Any:
+) -> Tensor:
     """`activation(normalised * (abs(weight) + eps) + bias)`, which may overwrite `x`.
 
     In training it also updates the running statistics; `momentum` weights the new batch.
@@ -54,11 +55,11 @@ def inplace_abn(
 
 
 def inplace_abn_sync(
-    x: Any,
-    weight: Any,
-    bias: Any,
-    running_mean: Any,
-    running_var: Any,
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
     training: bool = True,
     momentum: float = 0.1,
     eps: float = 1e-5,
@@ -67,14 +68,14 @@ def inplace_abn_sync(
     group: Any = None,
     *,
     layout: str = "NCHW",
-) -> Any:
+) -> Tensor:
     """`inplace_abn` on the statistics of every process in `group`, by default all of them."""
     state = (weight, bias, running_mean, running_var)
     settings = (training, momentum, eps, activation, activation_param)
     return activated(x, *state, *settings, layout=layout, group=sync.shared_group(group))
 
 
-def activated(x: Any, *rest: Any, layout: str, group: Any = None) -> Any:
+def activated(x: Tensor, *rest: Any, layout: str, group: Any = None) -> Tensor:
     """`inplace_abn`'s arguments by position. With no group, nothing is synchronised."""
     tensors, attrs = layers.abn_arguments(x, rest, layout)
     is_shard = group is not None and bool(attrs["training"])
@@ -91,7 +92,7 @@ def activated(x: Any, *rest: Any, layout: str, group: Any = None) -> Any:
     return y
 
 
-def batch_norm(x: Any, *rest: Any, layout: str, unbiased: bool = True) -> Any:
+def batch_norm(x: Tensor, *rest: Any, layout: str, unbiased: bool = True) -> Tensor:
     """By position: weight, bias, running_mean, running_var, training, momentum and eps."""
     attrs = dict(zip(("training", "momentum", "eps"), rest[4:], strict=True))
     y, *new = _ops_for(x).batch_norm(x, *rest[:4], **attrs, layout=layout, unbiased=unbiased)
@@ -99,11 +100,11 @@ def batch_norm(x: Any, *rest: Any, layout: str, unbiased: bool = True) -> Any:
     return y
 
 
-def hswish(x: Any) -> Any:
+def hswish(x: Tensor) -> Tensor:
     return _ops_for(x).hswish(x) if _has_kernels(x) else functional.hardswish(x)
 
 
-def activate(x: Any, name: str, parameter: float) -> Any:
+def activate(x: Tensor, name: str, parameter: float) -> Tensor:
     if name == "identity":
         return x
     if name == "relu":
@@ -113,7 +114,7 @@ def activate(x: Any, name: str, parameter: float) -> Any:
     )
 
 
-def _has_kernels(x: Any) -> bool:
+def _has_kernels(x: Tensor) -> bool:
     if _NATIVE is None:
         return False
     # A Program's values have no place until it runs.
@@ -125,11 +126,13 @@ def _has_kernels(x: Any) -> bool:
     return bool(on_cpu or (on_gpu and native.cuda_status() != "not built"))
 
 
-def _ops_for(x: Any) -> opspec.Ops:
+def _ops_for(x: Tensor) -> opspec.Ops:
     return _NATIVE if _NATIVE is not None and _has_kernels(x) else _STOCK
 
 
-def _kernel(name: str, attrs: Attrs, inputs: Sequence[Any], into: Any, skip: int) -> Sequence[Any]:
+def _kernel(
+    name: str, attrs: Attrs, inputs: Sequence[Tensor], into: Tensor | None, skip: int
+) -> Sequence[Any]:
     return native_kernels.run(calls.norm(**attrs).step(name, skip), inputs, into)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import paddle
-from paddle import distributed
+from paddle import Tensor, distributed
 from paddle.jit.dy2static.py_layer import StaticPyLayerContext
 
 from opspec.adapter_kit.layers import Passes
@@ -26,12 +26,12 @@ def shared_group(group: Any) -> Any:
 class Processes:
     """The `Peers` of this process's shard `x`."""
 
-    def __init__(self, group: Any, x: Any, channels: int) -> None:
+    def __init__(self, group: Any, x: Tensor, channels: int) -> None:
         self.group = group
         self.turn: Any = None  # in a Program, a zero that the next collective waits for
         self.has_enough = math.prod(x.shape) >= 2 * channels
 
-    def gather(self, table: Any) -> Any:
+    def gather(self, table: Tensor) -> Tensor:
         group = self.group
         if not paddle.in_dynamic_mode():
             return paddle._C_ops.all_gather(self._in_turn(table)[None], group.id, group.nranks)
@@ -39,7 +39,7 @@ class Processes:
         distributed.all_gather(tables, table, group)
         return paddle.stack(tables)
 
-    def add(self, table: Any) -> Any:
+    def add(self, table: Tensor) -> Tensor:
         if not paddle.in_dynamic_mode():
             return paddle._C_ops.all_reduce(
                 self._in_turn(table), self.group.id, distributed.ReduceOp.SUM
@@ -48,10 +48,10 @@ class Processes:
         distributed.all_reduce(total, group=self.group)
         return total
 
-    def _in_turn(self, table: Any) -> Any:
+    def _in_turn(self, table: Tensor) -> Tensor:
         return table + PADDLE.like(self.turn, table)
 
-    def check_count(self, count: Any) -> None:
+    def check_count(self, count: Tensor) -> None:
         if paddle.in_dynamic_mode() and not self.has_enough:  # reading it would stall a GPU
             INPLACE_ABN.require(int(count[0]) >= 2, "count", values_in_all_shards=int(count[0]))
 
@@ -69,7 +69,7 @@ class GroupHolder:
 class _Shard:
     """One synchronised call. A PyLayer takes and returns only tensors that are present."""
 
-    def __init__(self, passes: Passes, tensors: Sequence[Any]) -> None:
+    def __init__(self, passes: Passes, tensors: Sequence[Tensor]) -> None:
         self.passes, self.version = passes, 0
         self.present = [tensor is not None for tensor in tensors]
         self.wanted = [not tensor.stop_gradient for tensor in tensors if tensor is not None]
@@ -78,7 +78,7 @@ class _Shard:
         self.shape = x.shape
         self.overwrites = paddle.in_dynamic_mode() and not x.stop_gradient and x.is_contiguous()
 
-    def shaped(self, tensor: Any) -> Any:
+    def shaped(self, tensor: Tensor) -> Tensor:
         """An empty tensor loses its shape and dtype as it enters or leaves a Program's block."""
         if not self.may_be_empty:
             return tensor
@@ -94,7 +94,7 @@ class _Shard:
         ctx.save_for_backward(y, stats, count, *(t for t in (weight, bias) if t is not None))
         return y, *(t for t in new if t is not None)
 
-    def backward(self, ctx: Any, grad: Any) -> tuple[Any, ...]:
+    def backward(self, ctx: Any, grad: Tensor) -> tuple[Any, ...]:
         y, stats, count, *parameters = ctx.saved_tensor()
         weight, bias = _spread(parameters, self.present[1:3])
         saved = (self.shaped(y), weight, bias, stats)
@@ -116,14 +116,14 @@ class _Layer(paddle.autograd.PyLayer):  # type: ignore[misc]
             return shard.forward(ctx, *given)
 
     @staticmethod
-    def backward(ctx: Any, grad: Any, *_: Any) -> Any:
+    def backward(ctx: Any, grad: Tensor, *_: Any) -> Any:
         if ctx.saved_tensor()[0].inplace_version != ctx.shard.version:  # PyLayer does not check
             raise RuntimeError("inplace_abn's output was changed in place before backward")
         with paddle.amp.auto_cast(False):
             return ctx.shard.backward(ctx, grad)
 
 
-def normalise(passes: Passes, peers: Processes, tensors: Sequence[Any]) -> Sequence[Any]:
+def normalise(passes: Passes, peers: Processes, tensors: Sequence[Tensor]) -> Sequence[Any]:
     """y and the new running statistics of a training call on this process's shard."""
     shard, given = _Shard(passes, tensors), [tensor for tensor in tensors if tensor is not None]
     if not paddle.in_dynamic_mode():
@@ -134,7 +134,7 @@ def normalise(passes: Passes, peers: Processes, tensors: Sequence[Any]) -> Seque
     return outputs
 
 
-def _append_to_program(shard: _Shard, peers: Processes, x: Any, *others: Any) -> Sequence[Any]:
+def _append_to_program(shard: _Shard, peers: Processes, x: Tensor, *others: Any) -> Sequence[Any]:
     """Each process's executor runs independent blocks in an order of its own, which would pair up
     the wrong collectives. So each block takes a zero from the one before, and hands back its
     gradient.

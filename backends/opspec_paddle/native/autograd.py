@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import paddle
+from paddle import Tensor
 
 from opspec_native import calls
 from opspec_native.calls import Launch
@@ -16,14 +17,14 @@ class _Record:
     """What passes between `apply` and its PyLayer, which takes and returns only live tensors."""
 
     call: Launch
-    inputs: Sequence[Any]
-    into: Any
+    inputs: Sequence[Tensor]
+    into: Tensor | None
     wanted: list[bool]
     outputs: Sequence[Any] = ()
     versions: list[int | None] = field(default_factory=list)
 
 
-def _versions(tensors: Sequence[Any]) -> list[int | None]:
+def _versions(tensors: Sequence[Tensor]) -> list[int | None]:
     return [None if tensor is None else tensor.inplace_version for tensor in tensors]
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import paddle
+from paddle import Tensor
 
 from opspec_native.calls import Launch
 from opspec_native.ops import NativeOps
@@ -18,7 +19,7 @@ class NativePaddleBackend(NativeOps, PaddleBackend):
         outputs: Sequence[Any] = native_autograd.apply(call, *inputs)
         return outputs
 
-    def by_device(self, x: Any, cpu: Callable[[], Any], gpu: Callable[[], Any]) -> Any:
+    def by_device(self, x: Tensor, cpu: Callable[[], Any], gpu: Callable[[], Any]) -> Any:
         if paddle.in_dynamic_mode():
             return gpu() if x.place.is_gpu_place() else cpu()
         return cpu() if paddle.get_device() == "cpu" else gpu()

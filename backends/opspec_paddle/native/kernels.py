@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import paddle
+from paddle import Tensor
 
 from opspec_native import calls
 from opspec_native.calls import MAX_INPUTS, MAX_OUTPUTS, Launch
@@ -12,25 +13,25 @@ from opspec_native.library import native
 from opspec_paddle.native import shim as native_shim
 
 
-def _specs(tensors: Sequence[Any]) -> list[calls.Spec | None]:
+def _specs(tensors: Sequence[Tensor]) -> list[calls.Spec | None]:
     return [
         None if t is None else (tuple(None if n < 0 else n for n in t.shape), t.dtype.name.lower())
         for t in tensors
     ]
 
 
-def _capsule(tensor: Any) -> object:
+def _capsule(tensor: Tensor) -> object:
     return None if tensor is None else tensor.get_tensor()._to_dlpack()
 
 
-def _dense(tensor: Any) -> Any:
+def _dense(tensor: Tensor) -> Tensor:
     if tensor is None or tensor.is_contiguous():
         return tensor
     with paddle.no_grad():
         return tensor.clone()  # `contiguous` would turn the caller's view into a copy
 
 
-def run(call: Launch, inputs: Sequence[Any], into: Any = None) -> list[Any]:
+def run(call: Launch, inputs: Sequence[Tensor], into: Tensor | None = None) -> list[Any]:
     """Run any kernel. `into` is the contiguous first input itself, to compute in place in dygraph.
 
     In a Program a forward kernel's first output is differentiable. In dygraph nothing is.
@@ -51,11 +52,11 @@ def run(call: Launch, inputs: Sequence[Any], into: Any = None) -> list[Any]:
     return outputs
 
 
-def _empty(spec: calls.Spec, place: Any) -> Any:
+def _empty(spec: calls.Spec, place: Any) -> Tensor:
     return paddle._C_ops.empty(list(spec[0]), getattr(paddle, spec[1]), place)
 
 
-def _encoded(call: Launch, inputs: Sequence[Any], outputs: Sequence[Any]) -> str:
+def _encoded(call: Launch, inputs: Sequence[Tensor], outputs: Sequence[Any]) -> str:
     """The text that `Attributes` in shim.cpp reads."""
     bits = [struct.unpack("q", struct.pack("d", value))[0] for value in call.floats]
     words = [call.kernel, call.skip, len(call.ints), *call.ints, len(bits), *bits]
@@ -70,7 +71,7 @@ def _encoded(call: Launch, inputs: Sequence[Any], outputs: Sequence[Any]) -> str
     return " ".join(map(str, words))
 
 
-def _append_operator(call: Launch, inputs: Sequence[Any]) -> list[Any]:
+def _append_operator(call: Launch, inputs: Sequence[Tensor]) -> list[Any]:
     native_shim.load()
     given = _specs(inputs)
     specs = calls.output_specs(call, given)

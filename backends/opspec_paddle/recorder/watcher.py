@@ -1,29 +1,30 @@
 """Record an unmodified Paddle model for `opspec compare`."""
 
+import inspect
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import paddle
 
+from opspec.adapter_kit.bindings import Translator, translators
 from opspec.ops import OPS
 from opspec.trace import Trace
-from opspec.trace.calls import INPUT, LOSS, OUTPUT, Summary
+from opspec.trace.calls import INPUT, LOSS, OUTPUT, Summary, loss_form
 from opspec.trace.on_ops import watch_ops
 from opspec.trace.recording import Gradients, Recording, Sighting, replaced
 from opspec.trace.tensors import to_array
-from opspec_paddle import recorder_calls
-from opspec_paddle.recorder_calls import KERNELS, Translator, outside_name
+from opspec_paddle.backend.adapter import BINDINGS
+from opspec_paddle.ops.classifier import seen_cross_entropy
 
 # Operators go straight to C++, past `_C_ops`.
 _OPERATORS = ("sub", "rsub", "mul", "rmul", "truediv", "rtruediv", "pow", "matmul", "getitem")
-# The inputs of the kernels that do not take them in the spec's order.
-_KERNEL_INPUTS = {"batch_norm": ("x", "running_mean", "running_var", "weight", "bias")}
 
 
 @contextmanager
-def record(model: Any) -> Iterator[Trace]:
+def record(model: paddle.nn.Layer) -> Iterator[Trace]:
     """Record each call of a spec op in the block, and its gradients if backward runs there too.
 
     Calls are named after the layers of `model`. Afterwards, `trace.save(path)` writes the file.
@@ -41,7 +42,7 @@ def record(model: Any) -> Iterator[Trace]:
         yield recording.trace
 
 
-def _check_model(model: Any) -> None:
+def _check_model(model: paddle.nn.Layer) -> None:
     if not isinstance(model, paddle.nn.Layer):
         raise TypeError(f"opspec_paddle.record takes a paddle.nn.Layer, not {type(model).__name__}")
     for path, layer in model.named_sublayers(include_self=True):
@@ -54,26 +55,29 @@ def _check_model(model: Any) -> None:
 
 
 class _Watcher:
-    def __init__(self, recording: Recording, model: Any) -> None:
+    def __init__(self, recording: Recording, model: paddle.nn.Layer) -> None:
         self.recording, self.model = recording, model
         self.paths = {id(layer): path for path, layer in model.named_sublayers(include_self=True)}
         self.added_axes: list[int] = []
 
     def targets(self) -> Iterator[tuple[Any, str, Translator | None]]:
-        kernels = KERNELS | {"pad3d": lambda *args: recorder_calls.pad3d(self.added_axes, *args)}
+        found = translators(BINDINGS)
+        pad3d = found["pad3d"]
+        found["pad3d"] = lambda *args: pad3d(self.added_axes, *args)
         for name, value in list(vars(paddle._C_ops).items()):
             if callable(value) and not name.startswith("_"):
-                yield paddle._C_ops, name, kernels.get(name)
-        yield paddle.nn.functional.conv, "_conv_nd", recorder_calls.conv_nd
-        yield paddle.nn.functional, "cross_entropy", recorder_calls.cross_entropy
-        yield paddle.Tensor, "__add__", recorder_calls.add
+                yield paddle._C_ops, name, found.get(name)
+        for path, translator in found.items():
+            owner, dot, name = path.rpartition(".")
+            if dot:
+                yield attrgetter(owner)(paddle), name, translator
         for operator in _OPERATORS:
             yield paddle.Tensor, f"__{operator}__", None
 
     def layer_call(self) -> Callable[..., Any]:
         original, recording = paddle.nn.Layer.__call__, self.recording
 
-        def call(layer: Any, /, *args: Any, **kwargs: Any) -> Any:
+        def call(layer: paddle.nn.Layer, /, *args: Any, **kwargs: Any) -> Any:
             if id(layer) not in self.paths or not recording.listening:
                 return original(layer, *args, **kwargs)
             recording.layers.append(self.paths[id(layer)])
@@ -106,8 +110,10 @@ class _Watcher:
                     recording.declare("tf32")
                     recording.declare("winograd")
                 if not y.stop_gradient and paddle.is_grad_enabled():
-                    _watch_gradients(sighting.op, y, gradients)
-            elif (recording.layers or name == LOSS) and (shown := outside_name(name, args, kwargs)):
+                    _watch_gradients(sighting, y, gradients)
+            elif (recording.layers or name == LOSS) and (
+                shown := _outside_name(name, args, kwargs)
+            ):
                 recording.note(shown)
             return result
 
@@ -127,13 +133,14 @@ def _translate(
         return None
 
 
-def _watch_gradients(op: str, y: Any, gradients: Gradients) -> None:
+def _watch_gradients(sighting: Sighting, y: paddle.Tensor, gradients: Gradients) -> None:
     """Listen on the call's own nodes. A hook on an input would hear all of its consumers."""
+    op = OPS[sighting.op].taking(len(sighting.tensors))
 
     def listen(node: Any, slots: tuple[str, ...]) -> None:
         def hook(outgoing: Any, incoming: Any) -> Any:
             for name, grad in zip(slots, outgoing, strict=False):
-                if name in OPS[op].differentiable:
+                if name in op.differentiable:
                     gradients.outgoing(name, grad)
             return outgoing
 
@@ -142,10 +149,25 @@ def _watch_gradients(op: str, y: Any, gradients: Gradients) -> None:
 
     # A node's hook comes too late for this: many kernels overwrite the incoming gradient.
     y.register_hook(gradients.incoming)
-    names, node = _KERNEL_INPUTS.get(op, OPS[op].inputs), y.grad_fn
-    if op == "cross_entropy":  # the mean is a kernel of its own
+    names, node = sighting.order or op.inputs, y.grad_fn
+    if op.name == LOSS:  # the mean is a kernel of its own
         node = node.next_functions[0]
     elif "bias" in names and node.name() == "AddGradNode":  # and so is adding a bias
         listen(node, ("", "bias"))
         node = node.next_functions[0]
     listen(node, names)
+
+
+def _outside_name(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
+    """What to call a kernel outside the spec. None for one that changes nothing."""
+    if name == LOSS:
+        names = inspect.signature(seen_cross_entropy).parameters
+        given = dict(zip(names, args, strict=False)) | kwargs
+        reduction, smoothing = given.get("reduction", "mean"), given.get("label_smoothing", 0)
+        soft = given.get("soft_label", False)
+        return loss_form(reduction, smoothing, given.get("weight") is not None, soft)
+    if name == "dropout" and len(args) > 4:
+        _, _, p, is_test, mode = args[:5]
+        if is_test or p == 0:
+            return None if p == 0 or mode == "upscale_in_train" else "dropout's downscaling"
+    return None if name in ("squeeze", "unsqueeze") else name.strip("_")

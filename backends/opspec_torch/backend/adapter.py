@@ -1,104 +1,100 @@
-"""The `torch` backend: torch's own ops, corrected where they miss the spec."""
+"""The `torch` and `torch-raw` backends. Their ops come from the folder `ops`."""
 
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from opspec.adapter_kit import composed
-from opspec.adapter_kit.adapting import in_layout, is_symmetric, last_axis_first, refusing
-from opspec.ops.avg_pool2d import divisors
-from opspec.spec.windows import Padding, window_axes
-from opspec_torch import abn, corrections
-from opspec_torch.backend.arrays import TORCH
-from opspec_torch.stock import StockTorch
+from opspec.adapter_kit.autodiff import or_zeros
+from opspec.adapter_kit.bindings import bindings_in, corrected_kernels, refusing, stock_kernels
+from opspec.ops import OPS
+from opspec.runtime.trees import leaves, with_leaves
+from opspec.spec.dtypes import FLOATS
+from opspec.spec.inputs import Autocast
+from opspec_torch.backend import graphs
+from opspec_torch.backend.base import Backend, gradients
+from opspec_torch.ops._shared import has_autocast, sums_in_float32
+
+BINDINGS = bindings_in("opspec_torch.ops")
+_REFUSALS = (RuntimeError, ValueError)
 
 
-class TorchBackend(StockTorch):
+class _Traceable(Backend):
+    """What ops that are made of torch's own functions get: mixed precision and graph modes."""
+
+    dtypes: tuple[str, ...] = FLOATS
+    graph_modes = graphs.MODES
+
+    def use_device(self, device: str) -> None:
+        super().use_device(device)
+        if torch.device(device).type == "lazy":  # whose tensors torch's compiler cannot trace
+            vars(self).update(graph_modes=(), compile=None)
+
+    def autocast(self, op: str, tensors: tuple[Any, ...]) -> tuple[Any, ...]:
+        if not has_autocast(tensors[0]):
+            return tensors
+        floating = [t.dtype for t in tensors if t is not None and t.is_floating_point()]
+        if floating and OPS[op].autocast is Autocast.WIDEST:
+            dtype = functools.reduce(torch.promote_types, floating)
+        elif floating and OPS[op].autocast is Autocast.HALF and floating[0] != torch.float64:
+            dtype = torch.get_autocast_dtype(tensors[0].device.type)
+        else:
+            return tensors
+        return tuple(t.to(dtype) if t is not None and t.is_floating_point() else t for t in tensors)
+
+    def vjp(
+        self, function: Callable[..., Tensor], inputs: Sequence[Tensor], grad: Tensor
+    ) -> Sequence[Tensor]:
+        return _pull_back(lambda *values: (function(*values), ()), inputs, grad)[2]
+
+    def value_and_grad(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def run(parameters: Any, *args: Any, **kwargs: Any) -> Any:
+            outside = []
+
+            def flat(*values: Tensor) -> tuple[Tensor, Sequence[Tensor]]:
+                loss, extras = function(with_leaves(parameters, values), *args, **kwargs)
+                outside.append(extras)
+                return loss, [leaf for leaf in leaves(extras) if isinstance(leaf, Tensor)]
+
+            loss, tensors, found = _pull_back(flat, leaves(parameters), None)
+            detached = iter(tensors)
+            extras = [next(detached) if isinstance(x, Tensor) else x for x in leaves(outside[0])]
+            return (loss, with_leaves(outside[0], extras)), with_leaves(parameters, found)
+
+        return run
+
+    def compile(self, function: Callable[..., Any], mode: str = "aot_eager") -> Callable[..., Any]:
+        return graphs.exported(function) if mode == "export" else graphs.compiled(function, mode)
+
+
+def _pull_back(
+    function: Callable[..., Any], inputs: Sequence[Tensor], grad: Tensor | None
+) -> tuple[Tensor, Sequence[Tensor], Sequence[Tensor]]:
+    """For `function` returning (y, other tensors): those, and the gradient of each input."""
+    if torch.compiler.is_dynamo_compiling():  # which traces torch.func, but not torch.autograd
+        y, pull, others = torch.func.vjp(function, *inputs, has_aux=True)  # type: ignore[misc]
+        return y, others, pull(torch.ones_like(y) if grad is None else grad)
+    with torch.enable_grad():
+        inputs = [tensor.detach().requires_grad_() for tensor in inputs]
+        y, others = function(*inputs)
+    found = or_zeros(gradients(y, inputs, grad), inputs, torch.zeros_like)
+    return y.detach(), [tensor.detach() for tensor in others], found
+
+
+class TorchBackend(_Traceable):
+    """torch's own ops, corrected where they miss the spec."""
+
     name = "torch"
 
-    def hswish(self, x: Tensor) -> Tensor:
-        return corrections.hswish_without_overflow(x)
 
-    def conv2d(self, x: Tensor, weight: Tensor, bias: Any, **attrs: Any) -> Any:
-        padding = attrs["padding"]
-        if not is_symmetric(padding) or (attrs["groups"] > 1 and max(map(max, padding)) > 7):
-            x, padding = corrections.conv_pads_first(x, padding, attrs["layout"]), ((0, 0), (0, 0))
-        attrs["padding"] = Padding((padding[0], padding[1]))
-        if x.is_cuda:  # cuDNN holds its sums in float32 already
-            return super().conv2d(x, weight, bias, **attrs)
-        return corrections.sums_in_float32(super().conv2d, x, weight, bias, **attrs)
-
-    def pad(self, x: Tensor, *, widths: Any, mode: str, value: float) -> Any:
-        if mode == "constant":
-            value = corrections.pad_value_overflows(value, x)
-            return super().pad(x, widths=widths, mode=mode, value=value)
-        within = all(max(pair) < size for pair, size in zip(widths, x.shape, strict=True))
-        if within and 3 <= x.dim() <= 5 and widths[:2] == ((0, 0), (0, 0)):
-            return corrections.sums_in_float32(
-                super().pad, x, widths=widths, mode=mode, value=value
-            )
-        return corrections.sums_in_float32(corrections.pad_by_index, x, widths=widths, mode=mode)
-
-    def max_pool2d(self, x: Tensor, **attrs: Any) -> Any:
-        axes = window_axes(x.shape, **attrs)
-        modest = all(a.before == a.after <= (a.kernel // 2 if a.dilation == 1 else 0) for a in axes)
-        if modest:
-            return corrections.sums_in_float32(super().max_pool2d, x, **attrs)
-        return corrections.sums_in_float32(
-            lambda x: in_layout(
-                lambda x: corrections.pool_takes_any_padding(x, axes), x, attrs["layout"]
-            ),
-            x,
-        )
-
-    def avg_pool2d(self, x: Tensor, *, layout: str, **attrs: Any) -> Any:
-        axes = window_axes(x.shape, layout=layout, **attrs)
-        counts = divisors(
-            axes, attrs["count_include_pad"], lambda n: torch.arange(n, device=x.device)
-        )
-
-        def pool(x: Tensor) -> Any:
-            # The padding is spelled out, as the stock op takes none that is uneven or wide.
-            x = functional.pad(x, last_axis_first([(a.before, a.overhang) for a in axes]))
-            return (
-                functional.avg_pool2d(x, attrs["kernel"], attrs["stride"], divisor_override=1)
-                / counts
-            )
-
-        return corrections.sums_in_float32(lambda x: in_layout(pool, x, layout), x)
-
-    def batch_norm(
-        self, x: Tensor, weight: Any, bias: Any, *running: Any, **attrs: Any
-    ) -> tuple[Any, ...]:
-        if x.numel() == 0:  # torch's kernel leaves an empty batch's gradients unset
-            return tuple(composed.batch_norm(TORCH, x, weight, bias, *running, **attrs))
-        wide, training, layout = TORCH.widen(x), attrs["training"], attrs["layout"]
-        if training:
-            wide, mean, variance = corrections.batch_norm_centres_first(wide, layout)
-            given, old = [None, None], (running[0], running[1])
-            running = composed.running_statistics(TORCH, x, old, (mean, variance), **attrs)
-        else:
-            given = [TORCH.widen(statistic).detach() for statistic in running]
-        vectors = map(corrections.batch_norm_takes_dense_vectors, (weight, bias, *given))
-        arguments: Any = (*vectors, training, 0.0, attrs["eps"], True)
-        y = in_layout(lambda x: torch.batch_norm(x, *arguments), wide, layout)
-        return y.to(x.dtype), *running
-
-    def inplace_abn(self, *tensors: Any, **attrs: Any) -> tuple[Any, ...]:
-        return abn.inplace_abn(*tensors, **attrs)
-
-    def linear(self, x: Tensor, weight: Tensor, bias: Any) -> Any:
-        return corrections.sums_in_float32(super().linear, x, weight, bias)
-
-    def cross_entropy(self, logits: Tensor, labels: Tensor) -> Any:
-        stock = super().cross_entropy
-        return corrections.sums_in_float32(
-            lambda logits: corrections.bad_label_gives_nan(stock, logits, labels), logits
-        )
-
-
-@refusing(RuntimeError, ValueError)
-class RawTorchBackend(StockTorch):
+class RawTorchBackend(_Traceable):
     name = "torch-raw"
+    vjp = refusing(_Traceable.vjp, _REFUSALS)
+
+
+for _op, _kernel in corrected_kernels(BINDINGS, sums_in_float32):
+    setattr(TorchBackend, _op, staticmethod(_kernel))
+for _op, _kernel in stock_kernels(BINDINGS).items():
+    setattr(RawTorchBackend, _op, staticmethod(refusing(_kernel, _REFUSALS)))

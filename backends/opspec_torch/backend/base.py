@@ -1,42 +1,48 @@
-"""torch's tensors, autodiff and graph modes, as a backend with no ops yet."""
+"""`opspec_torch.Backend`."""
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from opspec import Backend, BackendError
-from opspec.adapter_kit.adapting import copy_storage
-from opspec.ops import OPS
-from opspec.runtime.trees import leaves, with_leaves
-from opspec.spec.dtypes import FLOATS, Array, numpy_dtype
-from opspec.spec.inputs import Autocast
+import opspec
+from opspec.adapter_kit.autodiff import as_seen
+from opspec.adapter_kit.storage import copy_storage
+from opspec.errors import no_device
+from opspec.spec.dtypes import Array
 from opspec.spec.op import TensorInfo
-from opspec_torch.backend import graphs
-from opspec_torch.backend.arrays import dtype_name
+from opspec_torch.backend.arrays import dtype_name, elements
 
 
-class TorchRuntime(Backend):
-    dtypes: tuple[str, ...] = FLOATS
+class Backend(opspec.Backend):
+    """The base class for kernels on torch tensors. It has no op and no graph mode."""
+
     framework = "torch"
-    graph_modes = ("aot_eager", "export", "inductor")
 
     def environment(self) -> dict[str, str]:
         gpus = [torch.cuda.get_device_name(i) for i in range(torch.cuda.device_count())]
         return {"torch": str(torch.__version__), "devices": ", ".join(["cpu", *gpus])}
 
     def use_device(self, device: str) -> None:
-        if device != "cpu" and not torch.cuda.is_available():
-            raise BackendError(f"torch {torch.__version__} finds no CUDA device")
-        if device != "cpu":
+        try:
+            kind = torch.device(device).type
+            if kind == "lazy":
+                _start_lazy_tensors()
+            torch.ones(1).to(device).cpu()
+        except Exception as error:  # each kind of device has its own way to be absent
+            raise no_device(f"torch {torch.__version__}", device, error) from error
+        if kind == "cuda":
             tf32 = "tf32" in self.accuracy
             torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = tf32
-            # cuDNN picks among its algorithms, Winograd's included.
-            self.accuracy = (*self.accuracy, "winograd")
-        self.device = device
+            if torch.backends.cudnn.is_available():  # which picks among its algorithms
+                self.accuracy = (*self.accuracy, "winograd")
+        self.device = "cpu" if kind == "cpu" else device
+
+    def is_on_device(self, tensor: Tensor) -> bool:
+        wanted, found = torch.device(self.device), tensor.device
+        return found.type == wanted.type and wanted.index in (None, found.index or 0)
 
     def from_numpy(self, array: Array) -> Tensor:
         storage, strides, offset = copy_storage(array)
@@ -48,62 +54,32 @@ class TorchRuntime(Backend):
         return tensor if strides is None else tensor.as_strided(array.shape, strides, offset)
 
     def to_numpy(self, tensor: Tensor) -> Array:
-        tensor = tensor.detach().cpu().resolve_neg()
-        if tensor.dtype == torch.bfloat16:
-            return np.array(tensor.view(torch.int16).numpy()).view(numpy_dtype("bfloat16"))
-        return np.array(tensor.numpy())
+        return np.array(elements(tensor))
 
     def describe(self, tensor: Tensor) -> TensorInfo:
         return TensorInfo(tuple(tensor.shape), dtype_name(tensor))
 
-    def autocast(self, op: str, tensors: tuple[Any, ...]) -> tuple[Any, ...]:
-        device = tensors[0].device.type
-        if device not in ("cpu", "cuda") or not torch.is_autocast_enabled(device):
-            return tensors
-        floating = [t.dtype for t in tensors if t is not None and t.is_floating_point()]
-        if floating and OPS[op].autocast is Autocast.WIDEST:
-            dtype = functools.reduce(torch.promote_types, floating)
-        elif floating and OPS[op].autocast is Autocast.HALF and floating[0] != torch.float64:
-            dtype = torch.get_autocast_dtype(device)
-        else:
-            return tensors
-        return tuple(t.to(dtype) if t is not None and t.is_floating_point() else t for t in tensors)
-
-    def vjp(self, function: Callable[..., Tensor], inputs: Sequence[Tensor], grad: Tensor) -> Any:
-        return _pull_back(lambda *values: (function(*values), ()), inputs, grad)[2]
-
-    def value_and_grad(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        def run(parameters: Any, *args: Any, **kwargs: Any) -> Any:
-            outside = []
-
-            def flat(*values: Tensor) -> tuple[Tensor, Sequence[Tensor]]:
-                loss, extras = function(with_leaves(parameters, values), *args, **kwargs)
-                outside.append(extras)
-                return loss, [leaf for leaf in leaves(extras) if isinstance(leaf, Tensor)]
-
-            loss, tensors, gradients = _pull_back(flat, leaves(parameters), None)
-            detached = iter(tensors)
-            extras = [next(detached) if isinstance(x, Tensor) else x for x in leaves(outside[0])]
-            return (loss, with_leaves(outside[0], extras)), with_leaves(parameters, gradients)
-
-        return run
-
-    def compile(self, function: Callable[..., Any], mode: str = "aot_eager") -> Callable[..., Any]:
-        return graphs.exported(function) if mode == "export" else graphs.compiled(function, mode)
+    def vjp(
+        self, function: Callable[..., Tensor], inputs: Sequence[Tensor], grad: Tensor
+    ) -> Sequence[Tensor | None]:
+        with torch.enable_grad():
+            inputs = [tensor.detach().requires_grad_() for tensor in inputs]
+            y = function(*inputs)
+        is_empty = any(tensor.numel() == 0 for tensor in (y, *inputs))
+        return as_seen(gradients(y, inputs, grad), inputs, is_empty, torch.zeros_like)
 
 
-def _pull_back(
-    function: Callable[..., Any], inputs: Sequence[Tensor], grad: Tensor | None
-) -> tuple[Tensor, Sequence[Tensor], Sequence[Tensor]]:
-    """For `function` returning (y, other tensors): those, and the gradient of each input."""
-    if torch.compiler.is_dynamo_compiling():  # which traces torch.func, but not torch.autograd
-        y, pull, others = torch.func.vjp(function, *inputs, has_aux=True)  # type: ignore[misc]
-        return y, others, pull(torch.ones_like(y) if grad is None else grad)
-    with torch.enable_grad():
-        inputs = [tensor.detach().requires_grad_() for tensor in inputs]
-        y, others = function(*inputs)
-    if y.requires_grad:
-        gradients = list(torch.autograd.grad(y, inputs, grad, materialize_grads=True))
-    else:
-        gradients = [torch.zeros_like(tensor) for tensor in inputs]
-    return y.detach(), [tensor.detach() for tensor in others], gradients
+def gradients(y: Tensor, inputs: Sequence[Tensor], grad: Tensor | None) -> Sequence[Tensor | None]:
+    """None for an input that autograd does not reach from `y`."""
+    if not y.requires_grad:
+        return [None] * len(inputs)
+    return torch.autograd.grad(y, inputs, grad, allow_unused=True)
+
+
+@functools.cache
+def _start_lazy_tensors() -> None:
+    """torch ships this device, but leaves starting it to the user. It can start only once."""
+    from torch._lazy import ts_backend
+
+    if not torch._C._dispatch_has_kernel_for_dispatch_key("aten::empty.memory_format", "Lazy"):
+        ts_backend.init()

@@ -11,12 +11,10 @@ import torch._inductor.config
 from torch.utils import _pytree as pytree
 
 from opspec.adapter_kit import equivalence
-from opspec.adapter_kit.equivalence import Agreement, Arrays
+from opspec.adapter_kit.equivalence import Agreement, Arrays, Kind, Label, Seen, labelled
 from opspec.errors import unknown_name
 from opspec_torch.backend import graphs
-from opspec_torch.backend.base import TorchRuntime
-
-_MODES = ("aot_eager", "export", "inductor")
+from opspec_torch.backend.base import Backend
 
 
 def assert_modes_agree(
@@ -34,8 +32,8 @@ def assert_modes_agree(
     is not rounding or at a NaN. The model, the optimiser and the random state stay as they were.
     """
     __tracebackhide__ = True
-    if mode not in _MODES:
-        raise ValueError(unknown_name("mode", mode, _MODES))
+    if mode not in graphs.MODES:
+        raise ValueError(unknown_name("mode", mode, graphs.MODES))
     optimised = {id(p) for group in optimizer.param_groups for p in group["params"]}
     if not any(id(p) in optimised and p.requires_grad for p in model.parameters()):
         raise ValueError("the optimizer holds no trainable parameter of this model")
@@ -55,18 +53,18 @@ class _Entry(torch.nn.Module):
     def __init__(self, model: torch.nn.Module, watched: bool) -> None:
         super().__init__()
         self.model = model
-        seen: dict[str, Any] = {}
+        seen: Seen[torch.Tensor] = {}
         # A function, as export refuses tensors that appear in an attribute.
-        self.layer_outputs: Callable[[], dict[str, Any]] = lambda: seen
+        self.layer_outputs: Callable[[], Seen[torch.Tensor]] = lambda: seen
 
-        def note(name: str, module: Any, inputs: Any, output: Any) -> None:
+        def note(name: str, module: object, inputs: object, output: object) -> None:
             equivalence.note_call(seen, name, [tensor.clone() for tensor in _tensors(output)])
 
         for name, module in model.named_modules():
             if watched and name:
                 module.register_forward_hook(partial(note, name))
 
-    def forward(self, inputs: Any) -> tuple[Any, dict[str, Any], bool]:
+    def forward(self, inputs: Any) -> tuple[Any, Seen[torch.Tensor], bool]:
         args, kwargs = equivalence.split_inputs(inputs)
         outputs = self.model(*args, **kwargs)
         seen = dict(self.layer_outputs())
@@ -100,19 +98,18 @@ class _Replica(equivalence.Replica):
             if self.mode and not traced:
                 raise AssertionError(f"{self.mode} ran the model eagerly: is compiling disabled?")
             self.loss = self.loss_of(outputs, target)
-        found = seen | equivalence.numbered("the model's output", _tensors(outputs))
-        found |= {f"the buffer {name}": value for name, value in self.model.named_buffers()}
-        return _arrays(found | {"the loss": self.loss})
+        buffers = self.model.named_buffers()
+        return _arrays(equivalence.forward_results(seen, _tensors(outputs), buffers, self.loss))
 
     def backward(self) -> Arrays:
         named = [(name, p) for name, p in self.model.named_parameters() if p.requires_grad]
         self.model.zero_grad()
         self.loss.backward(inputs=[p for _, p in named])
-        return _arrays({f"the gradient of {name}": p.grad for name, p in reversed(named)})
+        return _arrays(labelled(Kind.GRADIENT, [(name, p.grad) for name, p in reversed(named)]))
 
     def update(self) -> Arrays:
         self.optimizer.step()
-        return _arrays({f"the updated {name}": p for name, p in self.model.named_parameters()})
+        return _arrays(labelled(Kind.UPDATED, self.model.named_parameters()))
 
     def load(self, other: "_Replica") -> None:
         self.model.load_state_dict(other.model.state_dict())
@@ -144,10 +141,10 @@ class _Replica(equivalence.Replica):
             torch.set_default_dtype(before)
 
 
-def _tensors(tree: Any) -> list[torch.Tensor]:
+def _tensors(tree: object) -> list[torch.Tensor]:
     return [leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 
 
-def _arrays(tensors: dict[str, Any]) -> Arrays:
-    to_numpy = TorchRuntime().to_numpy
+def _arrays(tensors: dict[Label, Any]) -> Arrays:
+    to_numpy = Backend().to_numpy
     return {name: to_numpy(x.to_dense()) for name, x in tensors.items() if x is not None}

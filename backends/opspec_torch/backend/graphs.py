@@ -6,7 +6,9 @@ from typing import Any
 
 import torch
 
-from opspec.adapter_kit.adapting import FlatCall
+from opspec.adapter_kit.flat_call import FlatCall
+
+MODES = ("aot_eager", "export", "inductor")
 
 
 def compiled(function: Callable[..., Any], backend: str) -> Callable[..., Any]:

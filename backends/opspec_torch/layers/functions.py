@@ -129,7 +129,7 @@ def activate(x: Tensor, name: str, parameter: float) -> Tensor:
     return functional.relu(x, True) if name == "relu" else x
 
 
-def _has_kernels(x: Any) -> bool:
+def _has_kernels(x: object) -> bool:
     return isinstance(x, Tensor) and x.device.type in _NATIVE_DEVICES
 
 
@@ -142,7 +142,9 @@ def _is_exporting() -> bool:
     return bool(torch.compiler.is_exporting() or torch.jit.is_tracing())  # type: ignore[attr-defined, no-untyped-call]
 
 
-def _stock_batch_norm(x: Tensor, weight: Any, bias: Any, mean: Any, var: Any, *rest: Any) -> Tensor:
+def _stock_batch_norm(
+    x: Tensor, weight: Tensor | None, bias: Tensor | None, mean: Any, var: Any, *rest: Any
+) -> Tensor:
     return functional.batch_norm(x, mean, var, weight, bias, *rest)
 
 
@@ -190,7 +192,7 @@ class _Eager(torch.autograd.Function):
     """Leaves the running statistics in `new`: a function that overwrites a view has one output."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Any, bias: Any, *rest: Any) -> Any:
+    def forward(ctx: Any, x: Tensor, weight: Tensor | None, bias: Tensor | None, *rest: Any) -> Any:
         *running, ctx.passes, overwrites, new = rest
         into = x if overwrites else None
         y, *new[:], stats, count = ctx.passes.forward(x, weight, bias, *running, into=into)
@@ -211,7 +213,7 @@ class _Eager(torch.autograd.Function):
 
 class _Traced(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Any, bias: Any, *rest: Any) -> Any:
+    def forward(ctx: Any, x: Tensor, weight: Tensor | None, bias: Tensor | None, *rest: Any) -> Any:
         *running, ctx.passes = rest
         y, mean, variance, stats, count = ctx.passes.forward(x, weight, bias, *running)
         ctx.save_for_backward(y, weight, bias, stats, count)

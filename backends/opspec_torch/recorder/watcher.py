@@ -1,5 +1,6 @@
 """Record an unmodified torch model for `opspec compare`."""
 
+import inspect
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -9,15 +10,18 @@ import torch
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 from torch.overrides import TorchFunctionMode
 
+from opspec.adapter_kit.bindings import translators
 from opspec.adapter_kit.layers import abn_arguments
 from opspec.ops import OPS
 from opspec.trace import Trace
-from opspec.trace.calls import INPUT, OUTPUT, Summary
+from opspec.trace.calls import INPUT, OUTPUT, Summary, loss_form
 from opspec.trace.on_ops import watch_ops
 from opspec.trace.recording import Gradients, Recording, Sighting, replaced
 from opspec.trace.tensors import to_array
+from opspec_torch.backend.adapter import BINDINGS
 from opspec_torch.layers import functions
-from opspec_torch.recorder_calls import TRANSLATORS, outside_name
+
+_TRANSLATORS = translators(BINDINGS)
 
 # An autograd node, and which of its inputs.
 Edge = tuple[Any, int]
@@ -60,7 +64,7 @@ def record(model: torch.nn.Module) -> Iterator[Trace]:
         yield recording.trace
 
 
-def _check_model(model: Any) -> None:
+def _check_model(model: object) -> None:
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"opspec_torch.record takes a torch.nn.Module, not {type(model).__name__}")
     for path, module in model.named_modules():
@@ -95,11 +99,11 @@ class _Watcher(TorchFunctionMode):
         outside = gradients is None and ours and isinstance(first, torch.Tensor)
         # A lone integer is bookkeeping, such as a norm layer's count of batches.
         outside = outside and (first.ndim > 0 or first.is_floating_point())
-        if outside and (name := outside_name(func, args, kwargs)):
+        if outside and (name := _outside_name(func, args, kwargs)):
             self.recording.note(name)
         return result
 
-    def abn(self, original: Callable[..., Any], x: Any, *rest: Any, **options: Any) -> Any:
+    def abn(self, original: Callable[..., Any], x: torch.Tensor, *rest: Any, **options: Any) -> Any:
         """Our in-place layers call their kernels directly. A shard's statistics are not its own."""
         run = partial(original, x, *rest, **options)
         tensors, attrs = abn_arguments(x, rest, "NCHW")
@@ -116,7 +120,7 @@ class _Watcher(TorchFunctionMode):
             return has_torch_function(tensors)
 
     def _observe(self, sighting: Sighting, run: Callable[[], Any]) -> tuple[Any, Gradients | None]:
-        op, x = OPS[sighting.op], sighting.tensors[0]
+        op, x = OPS[sighting.op].taking(len(sighting.tensors)), sighting.tensors[0]
         named = dict(zip(op.inputs, sighting.tensors, strict=True))
         # Read before the call: one that works in place moves its input on in the graph.
         edges = {name: _edge(named[name]) for name in op.differentiable}
@@ -132,14 +136,14 @@ class _Watcher(TorchFunctionMode):
         # Writing into a view rewrites its base's history, where this call has no node of its own.
         own_node = y.grad_fn is not None and y.grad_fn._sequence_nr() >= first_node
         if own_node and not (y is x and x._is_view()):
-            _watch_incoming(y, gradients)
+            _watch_incoming(y, y.grad_fn, gradients)
             _watch_gradients(y.grad_fn, edges, first_node, gradients)
         return result, gradients
 
 
 def _translate(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Sighting | None:
     try:
-        translator = TRANSLATORS.get(function)
+        translator = _TRANSLATORS.get(function)
         return translator(*args, **kwargs) if translator else None
     except (TypeError, AttributeError, IndexError):  # another overload, or torch's to refuse
         return None
@@ -151,7 +155,7 @@ def _allows_tf32(op: str) -> bool:
     return op in settings and settings[op].fp32_precision == "tf32"
 
 
-def _edge(tensor: Any) -> Edge | None:
+def _edge(tensor: object) -> Edge | None:
     if not (isinstance(tensor, torch.Tensor) and tensor.requires_grad and torch.is_grad_enabled()):
         return None
     return (tensor, 0) if tensor.grad_fn is None else (tensor.grad_fn, tensor.output_nr)
@@ -167,14 +171,14 @@ def _reaches(link: Edge, edge: Edge | None) -> bool:
     return getattr(node, "variable", node) is edge[0] and slot == edge[1]
 
 
-def _watch_incoming(y: Any, gradients: Gradients) -> None:
+def _watch_incoming(y: torch.Tensor, node: Any, gradients: Gradients) -> None:
     # Once a view is overwritten, part of its gradient goes around this node.
     view, version = y.detach() if y._is_view() else None, y._version
 
     def hook(grads: Any) -> None:
         gradients.incoming(grads[0] if view is None or view._version == version else None)
 
-    y.grad_fn.register_prehook(hook)
+    node.register_prehook(hook)
 
 
 def _watch_gradients(
@@ -199,3 +203,18 @@ def _watch_gradients(
 
 def _pass_on(gradients: Gradients, name: str, slot: int, outgoing: Any, incoming: Any) -> None:
     gradients.outgoing(name, outgoing[slot])
+
+
+def _outside_name(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
+    """What to call a function outside the spec. None for a dropout that is switched off."""
+    name = getattr(function, "__name__", "function").strip("_")
+    if function is torch.nn.functional.cross_entropy:
+        given = inspect.signature(function).bind(*args, **kwargs).arguments
+        reduction, smoothing = given.get("reduction", "mean"), given.get("label_smoothing", 0)
+        soft = given["target"].is_floating_point()
+        return loss_form(reduction, smoothing, given.get("weight") is not None, soft)
+    if "dropout" in name:
+        given = dict(zip(("input", "p", "training"), args, strict=False)) | kwargs
+        active = given.get("p", 0.5) > 0 and given.get("training", given.get("train", True))
+        return "dropout" if active else None
+    return None if name in ("get", "detach", "contiguous") else name

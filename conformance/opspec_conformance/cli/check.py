@@ -128,8 +128,8 @@ def check(
         with Progress(hidden=debug) as progress:
             session.start_task = progress.begin
             report = session.run(targets, optional=not backends)
-        if device == "cuda" and not report.backends and not report.interrupted:
-            raise BackendError("no installed backend finds a CUDA device")
+        if device and not report.backends and not report.interrupted:
+            raise BackendError(f"no installed backend finds the device {device!r}")
         listing = failures.known_output(write_known, session.checked, report)
         selecting.finish(report, json, html, junit, listing)
 

@@ -25,7 +25,10 @@ errors = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, std
 
 Json = Annotated[Path | None, typer.Option("--json", metavar="FILE", help="Write a JSON report.")]
 Html = Annotated[Path | None, typer.Option("--html", metavar="FILE", help="Write an HTML report.")]
-Device = Annotated[str | None, typer.Option("--device", metavar="cpu|cuda", help="Where to run.")]
+Device = Annotated[
+    str | None,
+    typer.Option("--device", metavar="NAME", help="Where to run: cpu, cuda, cuda:1, mps, xpu..."),
+]
 Tf32 = Annotated[bool, typer.Option("--tf32", help="Allow TF32, and judge by its bound.")]
 Accept = Annotated[
     list[str] | None,

@@ -226,6 +226,11 @@ class Run:
                 raise Misbehaviour(f"wrote near {name}", f"the backend wrote {where} {what}")
 
     def _fetch(self, tensors: dict[str, Any]) -> Arrays:
+        device = self.backend.device
+        # A graph's runner may fetch its results to the host by itself.
+        for name, tensor in tensors.items() if device != "cpu" and not self.call.mode else ():
+            if tensor is not None and not self.backend.is_on_device(tensor):
+                raise Misbehaviour("device", f"its {name} is not on the device {device}")
         # Copies, as a backend may reuse its buffer in the next call.
         results: Arrays = {
             name: None if tensor is None else np.array(self.backend.to_numpy(tensor))

@@ -4,7 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from opspec import Backend, Unsupported
+from opspec.adapter_kit.autodiff import OPAQUE
 from opspec.ops import OPS
+from opspec.runtime.frameworks import is_followed
 from opspec.runtime.methods import (
     gradients_by_vjp,
     has_gradient,
@@ -41,7 +43,7 @@ def uses_vjp(backend: Backend, call: Call) -> bool:
 def forward_pass(backend: Backend, call: Call) -> Function:
     op, attrs = call.op, call.attrs
     if isinstance(op, Chain):
-        return lambda *tensors: op.returned(_through(backend, op, tensors))
+        return lambda *tensors: op.returned(_through(backend, op, tensors, eager=not call.mode))
     return lambda *tensors: op_forward(backend, op, tensors, attrs)
 
 
@@ -56,8 +58,19 @@ def backward_pass(backend: Backend, call: Call, forward: Function | None) -> Fun
     return lambda grad, *tensors: op_gradients(backend, op, grad, tensors, attrs)
 
 
-def _through(backend: Backend, chain: Chain, tensors: Sequence[Any]) -> Values:
-    return chain.values(tensors, lambda s, given: op_forward(backend, s.op, given, s.attrs))
+def _through(backend: Backend, chain: Chain, tensors: Sequence[Any], eager: bool = False) -> Values:
+    def apply(stage: Stage, given: list[Any]) -> Any:
+        result = op_forward(backend, stage.op, given, stage.attrs)
+        # One op that hides from autodiff would leave the chain a part of its gradient.
+        if (
+            eager
+            and any(map(is_followed, given))
+            and not is_followed(stage.outputs(result)[stage.name])
+        ):
+            raise Unsupported(OPAQUE)
+        return result
+
+    return chain.values(tensors, apply)
 
 
 def _back_through(backend: Backend, chain: Chain, grad: Any, tensors: Sequence[Any]) -> Any:

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from opspec import Ops, Unsupported
+from opspec.runtime.frameworks import FRAMEWORKS, Framework
 from opspec.spec.dtypes import Array
 from opspec_conformance.engine.execute import graph_modes
 from opspec_conformance.resnet.baseline import Fingerprint
@@ -21,7 +22,6 @@ from opspec_conformance.workers.worker import Worker
 
 # The probes that a worker holds: the reference's, which is slow to make, and its backend's own.
 REFERENCE, OWN = "reference probe", "own probe"
-_DISTRIBUTIONS = {"torch": ["torch"], "paddle": ["paddlepaddle", "paddlepaddle-gpu"]}
 
 
 @dataclass
@@ -95,7 +95,8 @@ def _top_five(regression: Regression) -> dict[str, list[int]]:
 def _versions(ops: Ops) -> dict[str, str]:
     framework = ops.backend.framework or "numpy"
     versions = {}
-    for name in ("opspec", *_DISTRIBUTIONS.get(framework, [framework])):
+    installed_as = FRAMEWORKS.get(framework, Framework).distributions or (framework,)
+    for name in ("opspec", *installed_as):
         for found in metadata.distributions(name=name):
             versions[name] = found.version
     return versions

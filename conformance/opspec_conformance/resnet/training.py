@@ -7,6 +7,7 @@ import numpy as np
 
 from opspec import Ops
 from opspec.expected import gradient_name
+from opspec.runtime.frameworks import FRAMEWORKS, Framework
 from opspec.runtime.trees import tree_map
 from opspec.spec.dtypes import Array
 from opspec_conformance.engine.execute import RanEagerly
@@ -19,8 +20,6 @@ from opspec_conformance.resnet.settings import Settings
 Arrays = dict[str, Array]
 # By (layer, tensor), in the order in which a step computes them.
 Results = dict[tuple[str, str], Array]
-
-_EAGER_NAMES = {"paddle": "dygraph", "jax": "op-by-op"}
 
 
 class State(NamedTuple):
@@ -61,7 +60,7 @@ class Trainer:
 
     def __init__(self, ops: Ops, network: Network, settings: Settings, mode: str | None) -> None:
         self.ops, self.network, self.settings, self.mode = ops, network, settings, mode
-        self.name = mode or _EAGER_NAMES.get(ops.backend.framework or "", "eager")
+        self.name = mode or FRAMEWORKS.get(ops.backend.framework or "", Framework).eager_mode
         self.graph_proved = False
         self._compiled: dict[tuple[str, str], Callable[..., Any]] = {}
 
@@ -164,8 +163,8 @@ class Trainer:
                 witness.note(tensors[0])
             return function(*tensors)
 
-        if (backend.framework, self.mode) != ("paddle", "static"):
+        if self.mode not in backend.open_batch_modes:
             return self.ops.compile(witnessed, self.mode if backend.graph_modes else None)
         batched = tuple(i for i, value in enumerate(arguments) if getattr(value, "ndim", 0))
-        compiled: Callable[..., Any] = backend.compile(witnessed, mode="static", batched=batched)
+        compiled: Callable[..., Any] = backend.compile(witnessed, mode=self.mode, batched=batched)
         return compiled

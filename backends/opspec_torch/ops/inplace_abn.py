@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from opspec.adapter_kit import composed
+from opspec.adapter_kit.bindings import Binding, Missing
 from opspec.adapter_kit.composed import Abn, Activation
 from opspec.spec.layout import other_axes
 from opspec_torch.backend.arrays import TORCH
@@ -50,8 +51,12 @@ def _apply(*arguments: Any) -> Any:
     return _KeepsOutput.apply(*arguments)  # type: ignore[no-untyped-call]
 
 
-def inplace_abn(x: Tensor, weight: Any, bias: Any, *running: Any, **attrs: Any) -> tuple[Any, ...]:
+def inplace_abn(x: Tensor, *others: Tensor | None, **attrs: Any) -> Any:
     used = [attrs[name] for name in ("training", "eps", "layout", "activation", "activation_param")]
-    y, mean, variance = _apply(x, weight, bias, *running, *used)
-    old = (running[0], running[1])
+    y, mean, variance = _apply(x, *others, *used)
+    old = (others[2], others[3])
     return y, *composed.running_statistics(TORCH, x, old, (mean, variance), **attrs)
+
+
+_NONE = Missing("torch has no such op; the recorder watches our own layers")
+INPLACE_ABN = Binding("inplace_abn", _NONE, inplace_abn, _NONE, composed.WIDENS)

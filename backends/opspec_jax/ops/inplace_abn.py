@@ -6,17 +6,18 @@ from typing import Any
 import jax
 
 from opspec.adapter_kit import composed
+from opspec.adapter_kit.bindings import Binding, Missing
 from opspec.adapter_kit.composed import Abn
 from opspec_jax.backend.arrays import JAX
-from opspec_jax.layers.sync import alike
+from opspec_jax.backend.varying import alike
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _keeps_output(plan: Abn, *arrays: Any) -> Any:
+def _keeps_output(plan: Abn, *arrays: jax.Array | None) -> Any:
     return plan.forward(JAX, *arrays)
 
 
-def _forward(plan: Abn, *arrays: Any) -> Any:
+def _forward(plan: Abn, *arrays: jax.Array | None) -> Any:
     y, mean, variance = plan.forward(JAX, *arrays)
     return (y, mean, variance), (y, arrays[1], arrays[2], variance)
 
@@ -28,7 +29,11 @@ def _backward(plan: Abn, kept: Any, grads: Any) -> Any:
 _keeps_output.defvjp(_forward, _backward)
 
 
-def inplace_abn(x: Any, weight: Any, bias: Any, *running: Any, **attrs: Any) -> tuple[Any, ...]:
-    y, mean, variance = _keeps_output(Abn.of(attrs), *alike((x, weight, bias, *running)))
-    old = (running[0], running[1])
+def inplace_abn(x: jax.Array, *others: jax.Array | None, **attrs: Any) -> Any:
+    y, mean, variance = _keeps_output(Abn.of(attrs), *alike((x, *others)))
+    old = (others[2], others[3])
     return y, *composed.running_statistics(JAX, x, old, (mean, variance), **attrs)
+
+
+_NONE = Missing("JAX has no such op")
+INPLACE_ABN = Binding("inplace_abn", _NONE, inplace_abn, own_halves=composed.WIDENS)

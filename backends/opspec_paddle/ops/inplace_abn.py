@@ -3,14 +3,17 @@
 from typing import Any
 
 import paddle
+from paddle import Tensor
 from paddle.jit.dy2static.py_layer import StaticPyLayerContext
 
 from opspec.adapter_kit import composed
+from opspec.adapter_kit.bindings import Binding, Missing
 from opspec.adapter_kit.composed import Abn
 from opspec_paddle.backend.arrays import PADDLE
+from opspec_paddle.ops.batch_norm import KEEPS_STATE, of_empty_batch
 
 
-def _forward(ctx: Any, plan: Abn, present: list[bool], *tensors: Any) -> Any:
+def _forward(ctx: Any, plan: Abn, present: list[bool], *tensors: Tensor) -> Any:
     given = iter(tensors)
     x, weight, bias, *running = (next(given) if there else None for there in present)
     y, mean, variance = plan.forward(PADDLE, x, weight, bias, *running)
@@ -21,7 +24,7 @@ def _forward(ctx: Any, plan: Abn, present: list[bool], *tensors: Any) -> Any:
     return y, mean, variance
 
 
-def _backward(ctx: Any, grad: Any) -> tuple[Any, ...]:
+def _backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
     y, variance, *parameters = ctx.saved_tensor()
     given = iter(parameters)
     weight, bias = (next(given) if there else None for there in ctx.present[1:3])
@@ -38,13 +41,15 @@ class _KeepsOutput(paddle.autograd.PyLayer):  # type: ignore[misc]
         return outputs
 
     @staticmethod
-    def backward(ctx: Any, grad: Any, *_: Any) -> Any:
+    def backward(ctx: Any, grad: Tensor, *_: Any) -> Any:
         if ctx.saved_tensor()[0].inplace_version != ctx.version:  # PyLayer does not check this
             raise RuntimeError("inplace_abn's output was changed in place before backward")
         return _backward(ctx, grad)
 
 
-def inplace_abn(x: Any, weight: Any, bias: Any, *running: Any, **attrs: Any) -> tuple[Any, ...]:
+def inplace_abn(x: Tensor, weight: Tensor, bias: Tensor, *running: Tensor, **attrs: Any) -> Any:
+    if 0 in x.shape:
+        return of_empty_batch(x, weight, bias, *running)
     plan = Abn.of(attrs)
     statistics = [None if plan.training else PADDLE.detach(old) for old in running]
     inputs = (x, weight, bias, *statistics)
@@ -60,3 +65,7 @@ def inplace_abn(x: Any, weight: Any, bias: Any, *running: Any, **attrs: Any) -> 
         )
     old, batch = (running[0], running[1]), (PADDLE.detach(mean), PADDLE.detach(variance))
     return y, *composed.running_statistics(PADDLE, x, old, batch, **attrs)
+
+
+_NONE = Missing("Paddle has no such op; the recorder watches our own layers")
+INPLACE_ABN = Binding("inplace_abn", _NONE, inplace_abn, _NONE, composed.WIDENS, KEEPS_STATE)

@@ -1,0 +1,60 @@
+from typing import Any
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from opspec.adapter_kit.bindings import Binding, correction
+from opspec.adapter_kit.positions import last_axis_first
+from opspec.spec.windows import Padding
+from opspec.trace.recording import Sighting
+from opspec_torch.ops._shared import (
+    in_layout,
+    is_symmetric,
+    one_amount_an_axis,
+    pair,
+    sums_in_float32,
+)
+
+
+def stock(x: Tensor, weight: Tensor, bias: Tensor | None, **attrs: Any) -> Tensor:
+    layout, padding = attrs.pop("layout"), attrs.pop("padding")
+    named = padding.name in ("same", "valid")
+    attrs["padding"] = padding.name if named else one_amount_an_axis(padding)
+    return in_layout(lambda x: F.conv2d(x, weight, bias, **attrs), x, layout)
+
+
+@correction
+def conv_pads_first(x: Tensor, padding: Padding, layout: str) -> Tensor:
+    """`conv2d` takes no uneven padding, and refuses "same" with a stride.
+
+    Under wide padding, a depthwise convolution's weight gradient is wrong.
+    """
+    return F.pad(x, last_axis_first(padding if layout == "NCHW" else (*padding, (0, 0))))
+
+
+def corrected(x: Tensor, weight: Tensor, bias: Tensor | None, **attrs: Any) -> Any:
+    padding = attrs["padding"]
+    if not is_symmetric(padding) or (attrs["groups"] > 1 and max(map(max, padding)) > 7):
+        x, padding = conv_pads_first(x, padding, attrs["layout"]), ((0, 0), (0, 0))
+    attrs["padding"] = Padding((padding[0], padding[1]))
+    if x.is_cuda:
+        return stock(x, weight, bias, **attrs)
+    return sums_in_float32(stock, x, weight, bias, **attrs)
+
+
+def seen(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+) -> Sighting:
+    attrs = {"stride": pair(stride), "padding": pair(padding), "dilation": pair(dilation)}
+    return Sighting("conv2d", (input, weight, bias), attrs | {"groups": groups, "layout": "NCHW"})
+
+
+CONV2D = Binding(
+    "conv2d", stock, corrected, {(F.conv2d,): seen}, own_halves="cuDNN sums in float32 already"
+)
