@@ -4,13 +4,13 @@ import pytest
 from opspec.expected import expect
 from opspec.ops import OPS
 from opspec.spec.op import describe
-from support.power import cases, elements, false_alarms
+from support.power import cases, false_alarms
 
 
 @pytest.mark.parametrize("op", OPS)
 def test_backends_that_only_round_differently_pass(op):
     """`make power` runs the rest: the large cases, the exact ones and other seeds."""
-    sketches = [sketch for sketch in cases(op, seed=1) if elements(sketch) < 100_000]
+    sketches = cases(op, seed=1)
     assert len(sketches) > 30
     assert false_alarms(sketches) == []
 

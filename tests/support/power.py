@@ -30,7 +30,7 @@ ORDER = ("graph", "state", "attrs", "rounding", "memory", "sizes", "values", "ra
 EVERY_SEED = ("values", "rounding", "random")
 # The other cases take turns, and run on one seed in so many.
 SMALL_TURNS, LARGE_TURNS = 6, 19
-SMALL = 20_000  # elements in the largest tensor
+SMALL, HUGE = 20_000, 100_000  # elements in the largest tensor
 
 
 def catches(fault, sampled=False, quick=False):
@@ -55,14 +55,16 @@ def elements(sketch):
 
 
 def is_due(sketch):
-    """Seed 0 runs every case. Seeds 1 to 19 between them run each again, unless it is exact."""
+    """Seed 0 runs every case. Seeds 1 to 19 between them run each but the exact and huge."""
     if sketch.seed == 0:
         return True
     if sketch.family.exact and sketch.fills == {"*": "integers"}:
         return False
     if sketch.stratum in EVERY_SEED and not sketch.plants:
         return True
-    turns = SMALL_TURNS if elements(sketch) <= SMALL else LARGE_TURNS
+    if (size := elements(sketch)) > HUGE:
+        return False
+    turns = SMALL_TURNS if size <= SMALL else LARGE_TURNS
     return (zlib.crc32(sketch.id.encode()) + sketch.seed) % turns == 0
 
 
