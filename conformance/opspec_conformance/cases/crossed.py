@@ -15,7 +15,7 @@ def crossed(family: Family) -> Iterator[Sketch]:
     """The whole product of the family's `crossed` conditions, and every three of the others."""
     conditions = family.conditions
     levels = [[(name, level) for level in conditions[name]] for name in sorted(conditions)]
-    missing = {
+    missing: set[Triple] = {
         triple
         for three in itertools.combinations(levels, 3)
         for triple in itertools.product(*three)

@@ -70,6 +70,7 @@ def _traits(case: Sketch, is_main: bool) -> Iterator[Hashable]:
         # A graph costs a compilation, which in the second mode may mean running a C++ compiler.
         if is_main and case.graph == 1:
             yield case.stratum, bool(case.chain), "graph"
+            yield from (("link", link) for link in case.chain)
     elif is_main:
         yield from _circumstances(case)
         yield from _values(case)

@@ -39,8 +39,8 @@ class TracedCall(Family):
         return self._sizes
 
     def arrange(self, s: Settings) -> tuple[Shapes, Attrs]:
-        shapes = {
-            name: tuple(s.get(f"axes of {length}", length) for length in info.shape)
+        shapes: Shapes = {
+            name: tuple(int(s.get(f"axes of {length}", length)) for length in info.shape)
             for name, info in self._infos.items()
         }
         return shapes, self._attrs
