@@ -15,12 +15,15 @@ ROUNDS_ONCE = "torch's kernel rounds a half type once"
 
 def has_autocast(x: Tensor) -> bool:
     kind = x.device.type
-    return bool(torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind))
+    offered = kind in ("cpu", "cuda") or torch.amp.is_autocast_available(kind)
+    return bool(offered and torch.is_autocast_enabled(kind))
 
 
 @correction
 def sums_in_float32(kernel: Kernel, /, *tensors: Any, **attrs: Any) -> Any:
     """Several half-precision kernels add their terms up in the half type."""
+    if tensors[0].dtype == torch.float32:  # the usual case, found at once
+        return kernel(*tensors, **attrs)
     floating = [t for t in tensors if t is not None and t.is_floating_point()]
     if not floating or floating[0].dtype not in (torch.float16, torch.bfloat16):
         return kernel(*tensors, **attrs)
