@@ -3,12 +3,13 @@
 import fnmatch
 import sys
 from concurrent.futures import ProcessPoolExecutor
-from types import SimpleNamespace
 
+from opspec import Ops
 from opspec_conformance.cases.plan import Selection, plan
 from opspec_conformance.check.grouping import clusters
 from opspec_conformance.check.jobs import run_case
 from opspec_conformance.check.witnesses import of_sketch
+from opspec_conformance.workers.host import Host
 from opspec_conformance.workers.target import Profile, Target
 from support.power import FAULTS, elements
 
@@ -22,7 +23,7 @@ def outcomes(backend, op, accept=(), largest=float("inf"), part=1, reached=bool,
     `part` takes one case in so many.
     """
     profile = Profile.of(backend)
-    host = SimpleNamespace(backend=backend, profile=profile, target=Target("", accept=accept))
+    host = Host(Target("", accept=accept), Ops(backend), profile, lambda news: None)
 
     def again(sketch):
         return run_case(sketch, False, None, True, host)

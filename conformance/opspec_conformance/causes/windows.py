@@ -91,11 +91,13 @@ def _same_without_dilation(call: Call) -> Call | None:
     return call.with_attrs(dilation=1) if call.attrs["padding"].name == "same" else None
 
 
-def _divided_by_the_kernel(call: Call) -> Tensors | None:
+def _divided_by_the_kernel(always: bool, call: Call) -> Tensors | None:
     x, attrs, layout = call.named["x"], call.attrs, call.attrs["layout"]
-    if not attrs["count_include_pad"]:
+    if attrs["count_include_pad"] == always:  # `always` is for calls that leave the padding out
         return None
-    shares = divisors(window_axes(x.shape, **attrs), True, np.arange) / math.prod(attrs["kernel"])
+    shares = divisors(window_axes(x.shape, **attrs), not always, np.arange) / math.prod(
+        attrs["kernel"]
+    )
 
     def rescaled(array: Array) -> Array:
         return into_layout(channels_first(array, layout) * shares, layout)
@@ -168,7 +170,7 @@ BY_OP = {
             lambda call: call.with_attrs(count_include_pad=not call.attrs["count_include_pad"]),
         ),
         rewrite(_NOT_COUNTED, lambda call: call.with_attrs(count_include_pad=False)),
-        formula(_OVERHANG, _divided_by_the_kernel),
+        *(formula(_OVERHANG, partial(_divided_by_the_kernel, one)) for one in (False, True)),
         *_POOL,
     ),
     "max_pool2d": (

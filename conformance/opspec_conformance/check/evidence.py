@@ -160,7 +160,12 @@ def _hearing(first: Theory, call: Call, examined: Sequence[Witness]) -> Hearing:
             hearing.refuting += [case] * refuted
     if hearing.describes:  # a description must hold wherever the same thing goes wrong
         looks = {_look(case) for case in hearing.fits}
-        hearing.refuting = [c for c in examined if c not in hearing.fits and _look(c) in looks]
+        misfits = [c for c in examined if c not in hearing.fits and _look(c) in looks]
+        if hearing.variants[0].proven:
+            hearing.refuting = misfits
+        else:  # but some results are too rough to tell by
+            hearing.excused = [case for case in misfits if case not in hearing.refuting]
+            hearing.refuting = [case for case in misfits if case in hearing.refuting]
     return hearing
 
 

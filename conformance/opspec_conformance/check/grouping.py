@@ -1,7 +1,7 @@
 """Sort one op's failures into one cluster for each fault, and order the clusters by harm."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -113,6 +113,19 @@ def _one_fault(many: list[Witness], few: list[Witness], passing_forms: set[str])
 
     if not (spoil(many, few[0].wrong[0]) or spoil(few, many[0].wrong[0])):
         return False
+    if _mostly_apart(many, few) or _mostly_apart(few, many):
+        return False
     if needs_values(few) and not needs_values(many) and any(case.ordinary for case in many):
         return any(case.ordinary for case in few) and not set_apart(many, few)
     return not set_apart(many, few)
+
+
+def _mostly_apart(first: list[Witness], second: list[Witness]) -> bool:
+    """Whether nearly all of the first have a trait that nearly all of the second lack."""
+    ours, theirs = (
+        Counter(t for case in cases for t in case.form.items()) for cases in (first, second)
+    )
+    return any(
+        count >= 0.9 * len(first) and theirs[trait] <= 0.1 * len(second) and trait[0] != "dtype"
+        for trait, count in ours.items()
+    )
