@@ -40,7 +40,7 @@ class TracedCall(Family):
 
     def arrange(self, s: Settings) -> tuple[Shapes, Attrs]:
         shapes: Shapes = {
-            name: tuple(int(s.get(f"axes of {length}", length)) for length in info.shape)
+            name: tuple(_length(s, length) for length in info.shape)
             for name, info in self._infos.items()
         }
         return shapes, self._attrs
@@ -89,6 +89,10 @@ def read_shapes(paths: Sequence[Path], ops: Sequence[str] = ()) -> tuple[Sketch,
             for node in distinct.values():
                 found |= {case.id: case for case in _cases(trace, node)}
     return tuple(found.values())
+
+
+def _length(s: Settings, recorded: int) -> int:
+    return int(s.get(f"axes of {recorded}", recorded))
 
 
 def _form(node: Node) -> str:
