@@ -69,9 +69,7 @@ def test_what_onnxruntime_lacks_is_unsupported(load):
 
 
 def on(device):
-    ops = opspec.load("onnxruntime")
-    ops.backend.use_device(device)
-    return ops
+    return opspec.load("onnxruntime", device=device)
 
 
 def test_a_node_that_falls_back_to_the_cpu_is_not_the_providers():
