@@ -619,6 +619,7 @@ for name, causes in {
     "conv-blocked-fast-path": ("constant-factor",),
     "abn-elu-ignores-alpha": ("activation-param-ignored",),
     "sigmoid-overflows": ("early-overflow",),
+    "abn-scale-lacks-eps": ("scale-lacks-eps",),
     "half-mean": ("narrow-sums",),
     "half-norm-sums": ("narrow-sums",),
     "half-bias-gradient": ("narrow-sums",),

@@ -36,6 +36,7 @@ _ONE_PASS = Cause(
     "one-pass-variance", "the variance is taken in one pass, which cancels under a large mean"
 )
 _RAW_WEIGHT = Cause("raw-weight", "the scale is the raw weight, not abs(weight) + eps")
+_LACKS_EPS = Cause("scale-lacks-eps", "the scale is abs(weight), with no eps added")
 _SIGN_LOST = Cause("weight-sign-lost", "the weight's gradient lacks the weight's sign")
 # How many steps of the squared mean's last digit a one-pass variance may be off.
 _ONE_PASS_STEPS = 12
@@ -56,6 +57,7 @@ def simulate(
     biased: bool = False,
     detached: bool = False,
     raw_weight: bool = False,
+    scale_has_eps: bool = True,
 ) -> dict[str, Array]:
     """The op in float64, a row for each channel, with some steps done another way.
 
@@ -81,7 +83,7 @@ def simulate(
     assert mean is not None and var is not None
     scale, sign = given.get("weight", 1.0), 1.0
     if "activation" in attrs and "weight" in given and not raw_weight:
-        scale, sign = np.abs(scale) + attrs["eps"], np.where(scale < 0, -1.0, 1.0)
+        scale, sign = np.abs(scale) + attrs["eps"] * scale_has_eps, np.where(scale < 0, -1.0, 1.0)
     std = root(var, attrs["eps"], count)
     unit = (rows - mean) / std
     y, slope = _activated(unit * scale + given.get("bias", 0.0), attrs)
@@ -203,6 +205,7 @@ BY_OP = {
     "inplace_abn": (
         formula(BIASED, _stored_biased),
         Theory(_RAW_WEIGHT, _raw_weight),
+        formula(_LACKS_EPS, partial(simulate, scale_has_eps=False)),
         rewrite(_SIGN_LOST, _sign_lost),
         *_SHARED,
     ),
