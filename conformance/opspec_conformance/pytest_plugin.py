@@ -5,7 +5,7 @@ def test_conformance(opspec_case):
     opspec_case.check()
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,15 +22,24 @@ class Case:
     _sketch: Any
     _excuses: Any
     _accept: Sequence[str] = ()
+    _bystanders: Collection[str] = ()  # ops whose faults are no finding against another op's chain
+    _require: bool = False
+    _has_gradients: bool = False
 
     def check(self) -> None:
         """Pass, fail with the cause, skip if unsupported, or xfail if it is known or accepted."""
+        from opspec_conformance.check.chains import blamed_on
+        from opspec_conformance.check.require import required
         from opspec_conformance.engine.assess import Assessor
         from opspec_conformance.engine.outcome import Status
         from opspec_conformance.reporting.text import plain
 
         call = self._sketch.build(self._backend.graph_modes)
         outcome = Assessor(call, accept=self._accept).attempt(self._backend)
+        if outcome.culprit in self._bystanders and outcome.culprit != self._sketch.op:
+            outcome = blamed_on(outcome.culprit)
+        if self._require:
+            outcome = required(outcome, self._has_gradients and call.grad is not None)
         if outcome.status is Status.UNSUPPORTED:
             pytest.skip(f"unsupported: {outcome.message}")
         if outcome.status is Status.VACUOUS:
@@ -59,7 +68,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
-        "opspec(backend, ops=(), dtypes=(), strata=(), known=None, accept=()): "
+        "opspec(backend, ops=(), dtypes=(), strata=(), known=None, accept=(), require=False): "
         "give the opspec_case argument each conformance case of the backend",
     )
 
@@ -91,6 +100,7 @@ def _cases(
     strata: Sequence[str] = (),
     known: str | Path | None = None,
     accept: Sequence[str] = (),
+    require: bool = False,
 ) -> list[Case]:
     import opspec
     from opspec_conformance.cases.plan import Selection, plan
@@ -105,8 +115,19 @@ def _cases(
     known = None if known is None else _located(known, folder)
     loaded = opspec.load(backend).backend
     profile, entries = Profile.of(loaded), read_known(known)
+    ops, dtypes, strata = ([one] if isinstance(one, str) else one for one in (ops, dtypes, strata))
     selection = Selection(ops or profile.ops, dtypes, strata, seed=seed)
     excuses, accept = Excuses(entries, profile.name, seed), acceptable(accept)
     sketches = plan(selection, profile.dtypes, bool(profile.graph_modes))
     sketches = [sketch for sketch in sketches if sketch.wanted is None or profile.has_vjp]
-    return [Case(sketch.id, loaded, sketch, excuses, accept) for sketch in sketches]
+    if require and (lacking := [dtype for dtype in dtypes if dtype not in profile.dtypes]):
+        raise pytest.UsageError(f"{profile.name} does not declare {' or '.join(lacking)}")
+    if not require and not any(sketch.op in profile.ops for sketch in sketches):
+        return []
+    bystanders = {
+        op
+        for op in profile.ops
+        if op not in selection.ops or any(entry.may_match(profile.name, op) for entry in entries)
+    }
+    settings = excuses, accept, bystanders, require, profile.has_gradients
+    return [Case(sketch.id, loaded, sketch, *settings) for sketch in sketches]

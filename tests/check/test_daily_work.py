@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from xml.etree import ElementTree
 
 import pytest
 
@@ -133,3 +134,32 @@ def test_methods_that_look_like_ops_are_found():
     backend = type("Mine", (Backend,), methods | {"norm": property(lambda self: 1 / 0)})()
     meant = {"maxpool2d": "max_pool2d", "conv2d_backward": "conv2d_grad", "hswsh": "hswish"}
     assert lookalikes(backend) == dict.fromkeys(alike) | meant
+
+
+def test_a_failure_is_not_mended_by_leaving_it_unjudged(tmp_path):
+    def backend(forward, backward):
+        return hswish(f"if x.ndim == 3: {forward}") + GRADIENT.replace(
+            "raise opspec.Unsupported('no')", backward
+        )
+
+    first = check(tmp_path, backend("return x", "return (g,)"))
+    assert first.cases("fail") == ["rank=3", "rank=5"]
+    declines = "raise opspec.Unsupported('no')"
+    failed = "--failed", tmp_path / "run0" / "report.json"
+    for lines, code in ((("pass", "pass"), 0), ((declines, "pass"), 2), (("pass", declines), 2)):
+        assert check(tmp_path, backend(*lines), *failed).code == code, lines
+
+
+def test_a_run_of_chosen_cases_does_not_say_that_none_passes(tmp_path):
+    body = hswish("if x.ndim == 4: return x + 9")
+    ran = check(tmp_path, body, strata=["memory"])
+    assert ran.cases("pass") and len(ran.cases("fail")) > 5
+    again = invoke("check", "--failed", tmp_path / "run0" / "report.json")
+    assert again.code == 1 and "no case of this op passes" not in again.text
+
+
+def test_junit_is_not_green_on_an_undecided_run(tmp_path):
+    xml = tmp_path / "report.xml"
+    ran = check(tmp_path, hswish("raise opspec.Unsupported('no')"), "--junit", xml)
+    (error,) = ElementTree.parse(xml).iter("error")
+    assert ran.code == 2 and "Nothing was checked" in error.get("message")

@@ -148,3 +148,55 @@ def test_a_line_as_people_type_it(tmp_path):
 def test_a_bad_line_is_named(tmp_path, text, words):
     with pytest.raises(InputError, match=f"line 3: .*{words}"):
         read(tmp_path, f"pad/* {text} # why")
+
+
+def test_a_rerun_of_some_cases_lists_no_other(tmp_path):
+    some = "if x.ndim in (3, 5): return right(x) + np.float32(1e-4)"
+    check(tmp_path, hswish(some))
+    known = tmp_path / "known.txt"
+    invoke("check", "--failed", tmp_path / "run0" / "report.json", "--write-known", known)
+    ran = check(tmp_path, hswish(some.replace("3, 5", "3, 4, 5")), "--known", known)
+    assert (ran.cases("known"), ran.cases("fail")) == (["rank=3", "rank=5"], ["rank=4"])
+
+
+def test_a_backends_name_may_hold_a_slash(tmp_path):
+    body = "    name = 'acme/npu v2'\n" + hswish(OFF)
+    assert check(tmp_path, body, "--write-known", tmp_path / "known.txt").code == 1
+    assert check(tmp_path, body, "--known", tmp_path / "known.txt").code == 0
+
+
+def test_a_listed_exception_does_not_cover_one_that_comes_by_chance(tmp_path):
+    listed = "if x.ndim == 5: raise KeyError('no')"
+    known, once = written(tmp_path, listed), str(tmp_path / "once")
+    first = f"not os.path.exists({once!r}) and not os.mkdir({once!r})"
+    chance = f"if x.ndim == 3 and {first}: raise KeyError('no')"
+    ran = check(tmp_path, hswish(listed, chance), "--known", known)
+    assert ran.cases("known") == ["rank=5"] and ran.code == 1
+
+
+def test_a_slip_that_verify_listed_covers_no_garbage_at_another_seed(tmp_path):
+    def verify(seed, error, *options):
+        folder = tmp_path / f"{seed}-{error}"
+        filters = "--op", "relu", "--stratum", "attrs", "--dtype", "float32", "--seed", seed
+        invoke("export", folder, *filters)
+        (folder / "outputs").mkdir()
+        for file in (folder / "cases").iterdir():
+            x = load_file(file)["x"]
+            y = np.maximum(x, 0) + np.float32(error * (x.ndim > 3))
+            save_file({"y": np.asarray(y)}, folder / "outputs" / file.name)
+        return invoke("verify", folder, *options, tmp_path / "known.txt").code
+
+    assert verify(0, 1e-5, "--write-known") == 1
+    assert (verify(1, 1e-5, "--known"), verify(1, 1, "--known")) == (0, 1)
+
+
+def test_a_new_fault_shows_where_another_seed_samples_other_shapes(tmp_path):
+    sampled = "    compiles_shapes = True\n"
+    slip = "if x.size > 20: return right(x) + np.float32(1e-5)"
+    known, strata = tmp_path / "known.txt", {"strata": ["sizes"]}
+    assert check(tmp_path, sampled + hswish(slip), "--write-known", known, **strata).code == 1
+    options = "--known", known, "--seed", 1
+    ran = check(tmp_path, sampled + hswish(slip), *options, **strata)
+    assert ran.code == 0 and ran.cases("known")
+    gross = sampled + hswish(slip.replace("1e-5", "9"))
+    assert not check(tmp_path, gross, *options, **strata).cases("known")

@@ -57,6 +57,11 @@ class Selection:
         named = self.ops or (exact if set(exact) <= set(FAMILIES) else ())
         return [op for op in FAMILIES if not named or op in named]
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether it has every case of the strata that it touches."""
+        return not (self.cases or self.quick or self.shard[1] > 1)
+
     @functools.cached_property
     def ids(self) -> frozenset[str]:
         """The cases that are no patterns. `--failed` may give thousands."""

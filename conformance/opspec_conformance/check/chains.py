@@ -8,6 +8,11 @@ from opspec_conformance.engine.outcome import Outcome, Status
 Case = tuple[Sketch, Outcome]
 
 
+def blamed_on(op: str) -> Outcome:
+    why = f"not judged, as {op} is wrong alone: see --op {op}"
+    return Outcome(Status.UNSUPPORTED, why, inapplicable=True)
+
+
 def without_bystanders(
     cases: Iterable[Case], selected: Sequence[str], listed: Iterable[str] = ()
 ) -> list[Case]:
@@ -23,7 +28,6 @@ def without_bystanders(
     for sketch, outcome in cases:
         culprit = outcome.culprit or sketch.op
         if culprit != sketch.op and (culprit in failing or (selected and culprit not in selected)):
-            why = f"not judged, as {culprit} is wrong alone: see --op {culprit}"
-            outcome = Outcome(Status.UNSUPPORTED, why, inapplicable=True)
+            outcome = blamed_on(culprit)
         settled.append((sketch, outcome))
     return settled

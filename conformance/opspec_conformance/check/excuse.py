@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from opspec_conformance.check.known import Entry, Failure, kind_of
+from opspec_conformance.check.losses import EARLIER
 from opspec_conformance.engine.outcome import Outcome, Status
 
 # Runs the case again and names its cause: as it is, or as the same run with another seed has it.
@@ -14,6 +15,8 @@ Again = Callable[[int | None], Outcome | None]
 # With this many elements far out, other values would hardly have let the case pass.
 _PLAIN_ELEMENTS = 16
 _PLAIN_SHARE = 4
+# Other values do not make a listed error this many times larger.
+_GROWTH = 100
 
 
 class Excuses:
@@ -71,19 +74,23 @@ class Excuses:
 
     def _moved_by_seed(self, case: str, outcome: Outcome, again: Again | None) -> Entry | None:
         """Other values show a listed fault in other cases. A new one shows at the old seed too."""
+        if case.endswith(EARLIER):  # it passes alone, so its values are not to blame
+            return None
         seeded = [entry for entry in self._of_op(case) if entry.seed is not None]
         for seed in dict.fromkeys(entry.seed for entry in seeded):
             kin = [e for e in seeded if e.seed == seed and e.failure and _akin(e.failure, outcome)]
             if seed is None or not kin or _has_another_cause(kin, outcome):
                 continue
             if again is None:
-                drawn, listed = "/random/" in case, set(kin) & set(self._matching(case))
-                moved = seed != self.seed and (drawn or listed or not _is_plain(outcome))
-            else:
-                there = again(seed)
-                moved = there is None or (
-                    seed != self.seed and (not there.is_bad or bool(self._listed(case, there)))
+                drawn = "/random/" in case  # another seed draws another call under this id
+                alike = kin if drawn else [e for e in kin if e.matches(self.backend, case)]
+                moved = seed != self.seed and (
+                    not _is_far_worse(alike, outcome) if alike else not _is_plain(outcome)
                 )
+            elif (there := again(seed)) is None:
+                moved = not _is_far_worse(kin, outcome)
+            else:
+                moved = seed != self.seed and (not there.is_bad or bool(self._listed(case, there)))
             if moved:
                 self._remarks[
                     f"cases count as known, as they fail like those listed for seed {seed}, "
@@ -104,6 +111,13 @@ def _akin(failure: Failure, outcome: Outcome) -> bool:
 def _is_plain(outcome: Outcome) -> bool:
     far_out = (f.wrong >= _PLAIN_ELEMENTS and f.share > _PLAIN_SHARE for f in outcome.faults)
     return not outcome.faults or kind_of(outcome) is not None or any(far_out)
+
+
+def _is_far_worse(kin: Sequence[Entry], outcome: Outcome) -> bool:
+    failures = [entry.failure for entry in kin if entry.failure]
+    if outcome.cause and any(failure.cause == outcome.cause.id for failure in failures):
+        return False
+    return _is_plain(outcome) and all(outcome.gap > _GROWTH * one.within for one in failures)
 
 
 def _has_another_cause(kin: Sequence[Entry], outcome: Outcome) -> bool:

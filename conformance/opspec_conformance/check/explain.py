@@ -30,6 +30,7 @@ Case = tuple[Sketch, Outcome]
 _GROUP_SECONDS = 8
 _TOTAL_SECONDS = 150
 _RUNS_OF_A_RACE = 32
+_SOUND = (Status.PASS, Status.ACCEPTED)
 
 
 class Explained(NamedTuple):
@@ -76,7 +77,8 @@ def _explain_group(
     failing = sorted((cases[case.id][0] for case in cluster.cases), key=lambda sketch: sketch.id)
     ranked = sorted((cases[c.id] for c in cluster.typical), key=lambda case: _complexity(case[0]))
     op = ranked[0][1].culprit or ranked[0][0].op
-    passing = [s for s, end in cases.values() if s.op == op and end.status is Status.PASS]
+    passing = [s for s, end in cases.values() if s.op == op and end.status in _SOUND]
+    comparable = passing or not replay.selection.cases  # chosen cases say nothing of the others
     if ranked[0][1].cause == INTERMITTENT:  # so that it shows again, on smaller tensors too
         ranked = [(replace(sketch, runs=_RUNS_OF_A_RACE), outcome) for sketch, outcome in ranked]
     (chosen, outcome), note = ranked[0], ""
@@ -106,7 +108,9 @@ def _explain_group(
         cause=cluster.cause.text if cluster.cause else None,
         cause_id=cluster.cause.id if cluster.cause else None,
         harm=cluster.harm,
-        shared=_shared([sketch for sketch in failing if sketch.op == op] or failing, passing),
+        shared=_shared([s for s in failing if s.op == op] or failing, passing)
+        if comparable
+        else [],
         cases=[sketch.id for sketch in failing],
         call="\n".join([*(f"after {earlier}" for earlier in call.before), str(call)]),
         values=shown_values(call, outcome),

@@ -2,13 +2,14 @@
 
 import shlex
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 
 from opspec.files import InputError
 from opspec_conformance.check.losses import EARLIER
 from opspec_conformance.check.report import CheckReport
-from opspec_conformance.engine.outcome import BAD
+from opspec_conformance.engine.outcome import BAD, Outcome, Status
 
 _COMMAND = "opspec check "
 
@@ -39,6 +40,18 @@ class Failed:
     @property
     def needs_one_process(self) -> bool:
         return any(result.victim for result in self.report.results if result.status in BAD)
+
+    def unjudged(self, backend: str, outcomes: Mapping[str, Outcome]) -> int:
+        """How many failed cases were now declined, or lack the gradients that they had."""
+        bad = [result for result in self.report.results if result.status in BAD]
+        own = [result for result in bad if result.backend == backend] or bad
+        had_gradients = {result.case.removesuffix(EARLIER): result.gradients for result in own}
+        return sum(
+            outcome.status is Status.UNSUPPORTED
+            or (had_gradients[case] and bool(outcome.findings) and not outcome.gradients)
+            for case, outcome in outcomes.items()
+            if case in had_gradients and not outcome.is_bad
+        )
 
     def of_backend(self, *names: str, alone: bool) -> list[str]:
         """A backend that runs `alone` stands in for the report's, whatever its name."""

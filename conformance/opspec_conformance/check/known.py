@@ -74,8 +74,9 @@ class Entry:
 
     def may_match(self, backend: str, op: str) -> bool:
         """Whether the pattern allows this op, whatever it asks of the rest of an id."""
-        head = self.pattern.partition("/")[0]
-        if "*" in head and (head.endswith("*") or "/" not in self.pattern):
+        pattern = self.pattern.removeprefix(f"{backend}:")  # the name may hold a slash
+        head = pattern.partition("/")[0]
+        if "*" in head and (head.endswith("*") or "/" not in pattern):
             head = head.partition("*")[0] + "*"  # a star also matches slashes
         return fnmatchcase(op, head) or fnmatchcase(f"{backend}:{op}", head)
 

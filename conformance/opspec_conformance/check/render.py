@@ -10,7 +10,7 @@ from rich.text import Text
 
 from opspec_conformance.check.figures import table_of
 from opspec_conformance.check.report import CheckReport, Group, Subject
-from opspec_conformance.engine.outcome import BAD, Status
+from opspec_conformance.engine.outcome import BAD, Status, Verdict
 from opspec_conformance.reporting import pages
 from opspec_conformance.reporting.text import counted, plain
 
@@ -93,4 +93,12 @@ def to_junit(report: CheckReport) -> str:
         totals = {"failures": tags["failure"], "errors": tags["error"], "skipped": tags["skipped"]}
         for name, total in ({"tests": len(suite)} | totals).items():
             suite.set(name, str(total))
+    if report.verdict is Verdict.UNDECIDED:  # or a reader of this file alone would see no problem
+        totals_of_run = {"tests": "1", "failures": "0", "errors": "1", "skipped": "0"}
+        suite = ElementTree.SubElement(root, "testsuite", totals_of_run, name="opspec")
+        case = ElementTree.SubElement(suite, "testcase", classname="opspec", name="verdict")
+        detail = ElementTree.SubElement(
+            case, "error", type="undecided", message=plain(report.headline)
+        )
+        detail.text = plain("\n".join(report.remarks()))
     return ElementTree.tostring(root, encoding="unicode", xml_declaration=True) + "\n"

@@ -1,5 +1,7 @@
 """`--require`: what a backend declined to compute counts against it."""
 
+from dataclasses import replace
+
 from opspec_conformance.causes.cause import UNSUPPORTED
 from opspec_conformance.engine.outcome import Outcome, Status
 
@@ -10,5 +12,6 @@ def required(outcome: Outcome, needs_gradients: bool) -> Outcome:
         return Outcome(Status.FAIL, outcome.message, "unsupported", UNSUPPORTED)
     if needs_gradients and outcome.findings and not outcome.is_bad and not outcome.gradients:
         message = "the forward pass is right, but no gradients were given"
-        return Outcome(Status.FAIL, message, "no gradients", UNSUPPORTED, stopped_in_backward=True)
+        failure = Outcome(Status.FAIL, message, "no gradients", UNSUPPORTED)
+        return replace(failure, stopped_in_backward=True, accepted=outcome.accepted)
     return outcome

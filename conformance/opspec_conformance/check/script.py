@@ -5,7 +5,7 @@ import itertools
 import os
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from opspec.spec.chain import Chain, Stage
 from opspec.spec.dtypes import HALVES, Array, widen
 from opspec.spec.windows import Padding
 from opspec_conformance.cases.views import lay_out
+from opspec_conformance.causes.cause import UNSUPPORTED
 from opspec_conformance.check.explain import Explained
 from opspec_conformance.check.script_preamble import PREAMBLE
 from opspec_conformance.engine.guards import poison_for
@@ -40,6 +41,8 @@ def save_reproducers(
     """
     lines = []
     for number, (group, call, outcome) in enumerate(explained, 1):
+        if outcome.cause == UNSUPPORTED:  # no result is wrong, so a script would pass
+            continue
         start = re.sub(r"\W", "_", f"{profile.name[-60:]}_{group.op}")
         names = (f"{start}_{free}" for free in itertools.count(number))
         stem = folder / next(name for name in names if name.lower() not in taken)
@@ -48,9 +51,11 @@ def save_reproducers(
             outcome.fails_backward or outcome.status is not Status.FAIL or bool(call.previous)
         )
         gradients = gradients and call.grad is not None
+        accepted = [finding.tensor for finding in outcome.findings if finding.accepted]
+        text = script(call, target, profile, gradients, folder, accepted)
         try:
             save_call(call, stem.with_suffix(".safetensors"))
-            write_text(stem.with_suffix(".py"), script(call, target, profile, gradients, folder))
+            write_text(stem.with_suffix(".py"), text)
         except OSError as error:
             lines.append(f"{stem}.py was not saved: {error.strerror}")
         else:
@@ -58,8 +63,15 @@ def save_reproducers(
     return lines
 
 
-def script(call: Call, target: Target, profile: Profile, gradients: bool, folder: Path) -> str:
-    """The text of a script that will lie in `folder`."""
+def script(
+    call: Call,
+    target: Target,
+    profile: Profile,
+    gradients: bool,
+    folder: Path,
+    accepted: Collection[str] = (),
+) -> str:
+    """The text of a script that will lie in `folder`, and judge all but the `accepted` tensors."""
     spec = _spec(target.spec, folder)
     has_methods = {op.name for op in call.ops} <= {*profile.gradient_methods}
     gradients = gradients and (profile.has_vjp or has_methods)
@@ -75,6 +87,9 @@ def script(call: Call, target: Target, profile: Profile, gradients: bool, folder
     ]
     expected = expected_for(call, None if gradients else (), profile.accuracy)
     for key in (name for name in call.result_names if name in expected):
+        if key in accepted:
+            lines.append(f"    # {key} follows an accepted cause, and is not judged here")
+            continue
         item = expected[key]
         value, bound = (_literal(np.array(part, order="C")) for part in (item.value, item.bound))
         lines.append(f"    {key!r}: ({item.dtype!r},\n        {value},\n        {bound}),")

@@ -189,7 +189,9 @@ class Session:
         if self.to_be_listed:
             cases = [(case[0], with_own_cause(*case, profile)) for case in cases]
         outcomes = {sketch.id: outcome for sketch, outcome in cases}
-        self.checked.append(Checked(profile.name, outcomes, excuses.reasons))
+        whole = selection.is_whole and not subject.left_out
+        self.checked.append(Checked(profile.name, outcomes, excuses.reasons, whole))
+        subject.not_run += self.failed.unjudged(profile.name, outcomes) if self.failed else 0
         cases = self._excused(cases, excuses, first, profile, selection)
         subject.not_run += len(outcomes) - len(cases)
         if len(runner.stalls) == 1:

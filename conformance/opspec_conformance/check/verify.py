@@ -103,7 +103,10 @@ def verify(
     _count_unlisted(report, subject, listed, folder / "cases", outputs)
     if failed:
         subject.exported = len(wanted)
-        subject.not_run = len(wanted) - len(judged) + subject.missing * (not require)
+        subject.not_run = (
+            len(wanted) - len(judged) + failed.unjudged(subject.name, checked.outcomes)
+        )
+        checked = replace(checked, whole=False)
     elif require:  # the files that the manifest dropped
         subject.not_run = subject.exported - len(judged)
     report.notes += stale(known, report)

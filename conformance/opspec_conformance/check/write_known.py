@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from opspec_conformance.causes.cause import NOT_REPEATED
 from opspec_conformance.check.known import FORMAT, Failure, kind_of
 from opspec_conformance.check.losses import EARLIER
+from opspec_conformance.check.report import CheckReport
 from opspec_conformance.engine.outcome import Outcome, Status
 from opspec_conformance.reporting.text import plain
 
@@ -28,12 +29,17 @@ class Checked:
     backend: str
     outcomes: Mapping[str, Outcome]
     reasons: Mapping[str, str]  # by case, from the known failures that were given
+    whole: bool = (
+        True  # false if only some cases of a stratum ran, so that a `*` would say too much
+    )
 
 
-def known_text(checked: Sequence[Checked], seed: int) -> str:
-    lines = [f"format {FORMAT}", f"seed {seed}"]
+def known_text(checked: Sequence[Checked], report: CheckReport) -> str:
+    lines = [f"format {FORMAT}", f"seed {report.seed}"]
     for one in checked:
-        lines += _lines(one)
+        named = (group for group in report.groups if group.backend == one.backend and group.cause)
+        causes = {case: str(group.cause) for group in named for case in group.cases}
+        lines += _lines(replace(one, reasons={**causes, **one.reasons}))
     return "\n".join([*lines, ""])
 
 
@@ -44,7 +50,8 @@ def _lines(checked: Checked) -> Iterator[str]:
             title = outcome.cause.text if outcome.cause else outcome.symptom
             reason = " ".join(plain(checked.reasons.get(case, title)).split())
             groups[case.partition("/")[0], _failure(outcome), reason].append(case)
-    everywhere = Counter(prefix for case in checked.outcomes for prefix in _prefixes(case))
+    everywhere = Counter(p for case in checked.outcomes if checked.whole for p in _prefixes(case))
+    backend = _literal(checked.backend).replace("/", "?")
     for (op, failure, reason), cases in groups.items():
         yield ""
         by_chance = failure.cause == NOT_REPEATED.id
@@ -53,7 +60,7 @@ def _lines(checked: Checked) -> Iterator[str]:
             gap = _HEADROOM * max(checked.outcomes[case].gap for case in members) or _LEAST_GAP
             capped = failure.tensors and not failure.kind and gap < _LARGEST_GAP
             detailed = replace(failure, within=float(f"{gap:.1g}") if capped else math.inf)
-            yield f"{_literal(checked.backend)}:{pattern}  {detailed}  # {reason}"
+            yield f"{backend}:{pattern}  {detailed}  # {reason}"
 
 
 def _failure(outcome: Outcome) -> Failure:

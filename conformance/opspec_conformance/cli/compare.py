@@ -172,7 +172,7 @@ def _one_op(
         )
     installed = [name for name in sorted(registered()) if not name.endswith(_ONLY_BY_NAME)]
     names = list(dict.fromkeys(on or ([] if actual else installed)))
-    finished = False
+    finished, yours_end = False, len(lines)
     with suppress(KeyboardInterrupt), Progress() as progress:
         for done, name in enumerate(names):
             progress.show(name, done, len(names))
@@ -192,6 +192,9 @@ def _one_op(
         lines.append(one_op.Line("the rest", Status.UNSUPPORTED, detail="the run was interrupted"))
         verdict = verdict or Verdict.UNDECIDED
     notes = unused(accept, [cause for line in lines for cause in line.accepted])
+    if verdict is Verdict.CONFORMS and on and (gaps := one_op.unjudged(call, lines[yours_end:])):
+        verdict = Verdict.UNDECIDED
+        notes += [plain(f"Undecided: {gap}") for gap in gaps]
     conclude(
         verdict,
         lambda: _print_lines(str(call), lines, notes),

@@ -79,4 +79,4 @@ def known_output(path: Path | None, checked: "Sequence[Checked]", report: "Check
     if path is not None and report.interrupted:  # a part of the list must not replace the whole
         report.notes.append(f"{path} was not written, as the run was interrupted")
         path = None
-    return path, lambda: known_text(checked, report.seed)
+    return path, lambda: known_text(checked, report)

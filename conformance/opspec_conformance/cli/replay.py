@@ -41,6 +41,8 @@ def replay(
         Status.ACCEPTED: "the results are right but for this",
     }.get(outcome.status, outcome.title)
     console.print(plain(f"{call}\n{outcome.status}: {summary}\n{outcome.full_message}".strip()))
+    if call.grad is not None and outcome.findings and not outcome.gradients:
+        console.print("only forward results were checked, no gradients")
     for line in unused(target.accept, [cause.id for cause in outcome.accepted]):
         console.print(line)
     raise typer.Exit(Verdict.of([outcome.status]))

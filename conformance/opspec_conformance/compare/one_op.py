@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from opspec.errors import unknown_name
+from opspec.expected import is_gradient
 from opspec.files import InputError
 from opspec.ops import OPS
 from opspec.spec.call import Call
@@ -20,7 +21,7 @@ from opspec_conformance.compare.audit import brief
 from opspec_conformance.engine.assess import Assessor
 from opspec_conformance.engine.execute import Arrays
 from opspec_conformance.engine.judge import Results
-from opspec_conformance.engine.outcome import Outcome, Status
+from opspec_conformance.engine.outcome import Outcome, Status, Verdict
 from opspec_conformance.formats import documents
 from opspec_conformance.formats.tensorfile import read_tensors
 from opspec_conformance.workers.host import Host
@@ -155,6 +156,18 @@ def _attempt(assessor: Assessor, source: str, host: Host) -> list[Line]:
     results: Arrays = {}
     outcome = assessor.attempt(host.backend, results=results)
     return list(lines_of(assessor, source, outcome, results, host.backend.accuracy))
+
+
+def unjudged(call: Call, lines: Sequence[Line]) -> list[str]:
+    """For each backend that left a part of the call unjudged, a line that says so."""
+    gaps = []
+    for backend in dict.fromkeys(line.backend for line in lines):
+        own = [line for line in lines if line.backend == backend]
+        if Verdict.of(line.status for line in own) is Verdict.UNDECIDED:
+            gaps.append(f"nothing was checked on {backend}")
+        elif call.grad is not None and not any(is_gradient(line.tensor) for line in own):
+            gaps.append(f"{backend} gave no gradients; leave out grad to judge its results alone")
+    return gaps
 
 
 def as_json(call: Call, lines: Sequence[Line]) -> str:
