@@ -48,6 +48,17 @@ def test_verify_groups_accepts_and_lists_a_cause(tmp_path):
     assert invoke("verify", folder, "--known", known).code == 1
 
 
+def test_a_listed_cause_holds_at_another_seed_and_hides_no_second_fault(tmp_path):
+    known, options = tmp_path / "known.txt", (*VALUES, "--case", "*/plain-*", "--jobs", 1)
+    assert invoke("check", relu(tmp_path), *options, "--write-known", known).code == 1
+    entries = [line for line in known.read_text().splitlines() if "relu" in line]
+    assert entries and all("cause=nan-dropped" in line for line in entries)
+    options += "--known", known, "--seed", 1
+    assert invoke("check", relu(tmp_path), *options).code == 0
+    only_where_listed = relu(tmp_path / "other", "1e-3 * np.isnan(x).any()")
+    assert invoke("check", only_where_listed, *options).code == 1
+
+
 def test_a_saved_case_replays_and_is_accepted(tmp_path):
     backend = relu(tmp_path)
     assert invoke("check", backend, *VALUES, "--jobs", 1, "--save", tmp_path / "saved").code == 1

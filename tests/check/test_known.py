@@ -33,6 +33,23 @@ def test_a_listed_case_must_fail_as_it_did(tmp_path):
         assert (ran.code, "fail in another way" in ran.text) == (1, True), other
 
 
+def test_a_listed_result_covers_no_exception_in_the_backward_pass(tmp_path):
+    def backend(line):
+        slope = "np.where(x <= -3, 0, np.where(x >= 3, 1, x / 3 + .5))"
+        lines = (
+            "    def hswish_grad(self, g, x):",
+            f"if x.ndim == 5: {line}",
+            f"return (g * {slope},)",
+        )
+        return hswish(OFF) + "\n" + "\n        ".join(lines)
+
+    known, raises = written(tmp_path, OFF), backend("raise KeyError")
+    assert check(tmp_path, backend("pass"), "--known", known).code == 0
+    ran = check(tmp_path, raises, "--known", known, "--write-known", tmp_path / "both.txt")
+    assert (ran.code, "then raised KeyError" in ran.text) == (1, True)
+    assert check(tmp_path, raises, "--known", tmp_path / "both.txt").code == 0
+
+
 def test_a_listed_exception_covers_no_other(tmp_path):
     known = written(tmp_path, "if x.ndim == 5: raise ValueError(f'no kernel for {x.shape}')")
     for error, code in (("'no kernel for 7'", 0), ("'out of memory'", 1)):

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from opspec_conformance.check.known import Entry, Failure, kind_of
+from opspec_conformance.check.known import Entry, Failure, kind_of, raised_afterwards
 from opspec_conformance.check.losses import EARLIER
 from opspec_conformance.engine.outcome import Outcome, Status
 
@@ -102,6 +102,8 @@ class Excuses:
 
 def _akin(failure: Failure, outcome: Outcome) -> bool:
     """Whether they agree in all that other values could not change."""
+    if raised_afterwards(outcome) not in ("", failure.then):
+        return False
     if outcome.faults and failure.tensors:
         wrong = {fault.tensor for fault in outcome.faults}
         return failure.kind == kind_of(outcome) and not wrong.isdisjoint(failure.tensors)

@@ -18,13 +18,13 @@ FORMAT = 2
 _MAX_BYTES = 16 << 20
 # What editors leave behind, and the quotes that they make of plain ones.
 _TYPED = dict.fromkeys(map(ord, "\ufeff\u200b\x1a")) | dict.fromkeys(map(ord, "\u201c\u201d"), '"')
-_DETAILS = ("cause", "tensors", "kind", "within", "says")
+_DETAILS = ("cause", "tensors", "kind", "within", "says", "then")
 _KINDS = [kind.value for kind in (Kind.SHAPE, Kind.DTYPE, Kind.MISSING, Kind.EXTRA)]
 
 
 @dataclass(frozen=True)
 class Failure:
-    """How a case fails. A detail that is left out may be anything."""
+    """How a case fails. A detail that is left out may be anything, except `then`."""
 
     status: Status = Status.FAIL
     cause: str | None = None
@@ -32,6 +32,7 @@ class Failure:
     kind: str | None = None  # what is wrong with them, if it is not their values
     within: float = math.inf  # of the tensor's largest value
     says: str = ""  # how the symptom begins
+    then: str = ""  # the exception that the backward pass may raise after a wrong result
 
     def covers(self, outcome: Outcome) -> bool:
         cause = outcome.cause and outcome.cause.id
@@ -42,6 +43,7 @@ class Failure:
         return (
             outcome.status is self.status
             and (cause == self.cause if self.cause else cause != UNSUPPORTED.id)
+            and raised_afterwards(outcome) in ("", self.then)
             and outcome.gap <= self.within
             and " ".join(outcome.symptom.split()).startswith(self.says)
         )
@@ -53,8 +55,13 @@ class Failure:
             "kind": self.kind,
             "within": self.within < math.inf and f"{self.within:g}",
             "says": self.says and f'"{self.says}"',
+            "then": self.then,
         }
         return " ".join([self.status, *(f"{key}={text}" for key, text in details.items() if text)])
+
+
+def raised_afterwards(outcome: Outcome) -> str:
+    return outcome.raised if outcome.status is Status.FAIL else ""
 
 
 def kind_of(outcome: Outcome) -> str | None:
@@ -81,7 +88,7 @@ class Entry:
         return fnmatchcase(op, head) or fnmatchcase(f"{backend}:{op}", head)
 
     def covers(self, outcome: Outcome) -> bool:
-        failure = self.failure or Failure(outcome.status)
+        failure = self.failure or Failure(outcome.status, then=outcome.raised)
         return failure.covers(outcome)
 
 

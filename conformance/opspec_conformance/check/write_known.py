@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from opspec_conformance.causes.cause import NOT_REPEATED
-from opspec_conformance.check.known import FORMAT, Failure, kind_of
+from opspec_conformance.check.known import FORMAT, Failure, kind_of, raised_afterwards
 from opspec_conformance.check.losses import EARLIER
 from opspec_conformance.check.report import CheckReport
 from opspec_conformance.engine.outcome import Outcome, Status
@@ -73,7 +73,9 @@ def _failure(outcome: Outcome) -> Failure:
         says = outcome.symptom
     tensors = tuple(fault.tensor for fault in outcome.faults)
     cause = outcome.cause.id if outcome.cause else None
-    return Failure(outcome.status, cause, tensors, kind_of(outcome), says=says)
+    return Failure(
+        outcome.status, cause, tensors, kind_of(outcome), says=says, then=raised_afterwards(outcome)
+    )
 
 
 def _prefixes(case: str) -> list[str]:

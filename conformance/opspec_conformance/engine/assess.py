@@ -123,8 +123,12 @@ class Assessor:
             return _misbehaved(fault, bool(results))
         except (Exception, SystemExit) as error:
             forward = self.assess(results, backend.accuracy, diagnose) if results else None
-            # A wrong forward result is the cause of whatever the backward pass then raises.
-            return forward if forward and forward.is_bad else _raised(error, bool(results))
+            raised = _raised(error, bool(results))
+            if forward is None or not forward.is_bad:
+                return raised
+            # A wrong forward result comes first, as it may be why the backward pass raises.
+            message = f"{forward.message}\nthe backward pass then raised {raised.symptom}"
+            return replace(forward, message=message, raised=raised.raised, stack=raised.stack)
         if known and known[1].findings and _same_bits(results, known[0]):
             return known[1]
         if self._passes is None:
