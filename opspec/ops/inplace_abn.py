@@ -101,8 +101,9 @@ class InplaceAbn(Normalisation):
         dx, dscale, dbias = error.gradients(
             grad * slope, dz_error, unit_error + 6 * p.u * error.spread
         )
-        # An output that is not finite in its type cannot be inverted.
-        lost = ~(np.abs(call.y) + z_error < p.max)
+        # An output that is not finite in its type cannot be inverted. Nor can an infinite bias be
+        # taken off again, though ELU makes the output finite.
+        lost = ~(np.abs(call.y) + z_error < p.max) | np.isinf(n.bias)
         channel = lost.any(n.axes, keepdims=True)
         # In training NaN reaches the whole channel by any route.
         poisoned = n.training & np.isnan(n.x).any(n.axes, keepdims=True)

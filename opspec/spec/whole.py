@@ -44,7 +44,9 @@ def excess(
     judged = np.isfinite(some_got + some + limit) & (limit > 0)
     some_got, some = some_got[judged], some[judged]
     error = some_got - some
-    if np.count_nonzero(np.abs(error) > ulp(some, dtype) / 2) <= _MISROUNDED_SHARE * some.size:
+    # Zeros are right under most faults, so a masked tensor goes by its other elements.
+    counted = np.count_nonzero((some != 0) | (error != 0))
+    if np.count_nonzero(np.abs(error) > ulp(some, dtype) / 2) <= _MISROUNDED_SHARE * counted:
         return None
     if dtype in HALVES and is_truncated(some_got, some, dtype):
         return Excess(Flaw.TRUNCATION, 2.0, "it is rounded toward zero, not to the nearest value")

@@ -33,6 +33,8 @@ class Family:
     # Sizes at which blocked kernels have a body and a tail, and at which they have no tail.
     ragged: ClassVar[dict[str, int]]
     aligned: ClassVar[dict[str, int]]
+    # The least aligned sizes at which the packed and blocked paths of real layers have started.
+    blocked: ClassVar[dict[str, int]] = {}
     # Sizes with about a million elements, where kernels split the work between threads.
     bulk: ClassVar[dict[str, int]]
     # Sizes with thousands of results in many short rows or channels, whose roundings average out.
@@ -49,6 +51,8 @@ class Family:
     inner_sizes: ClassVar[dict[str, int]] = {}
     # Layers of real networks, by name.
     layers: ClassVar[dict[str, Settings]] = {}
+    # Further layers, which run once, and in the main dtype alone.
+    other_layers: ClassVar[dict[str, Settings]] = {}
     # The options in each combination of which each axis is made long.
     forms: ClassVar[tuple[str, ...]] = ("layout", "rank")
     # What kernels branch on, the plainest level first. Every three levels meet in some case.

@@ -44,6 +44,13 @@ def _spiked(s: Source) -> Array:
     return values.reshape(s.shape)
 
 
+def _masked(s: Source) -> Array:
+    """One element of each row is left, and the others have attention's usual mask."""
+    scores = s.normal()
+    left = scores == scores.max(-1, keepdims=True, initial=-np.inf)
+    return np.where(left, scores, -1e4)
+
+
 FILLS: dict[str, Callable[[Source], Array]] = {
     "normal": lambda s: 2 * s.normal(),
     # Every order of summation is exact on these, so they compare bit for bit.
@@ -69,6 +76,8 @@ FILLS: dict[str, Callable[[Source], Array]] = {
     "offset": lambda s: s.normal() + s.by_dtype(40, 8, 3e3, 1e9),
     "remote": lambda s: s.among(0, 0, 1) + s.by_dtype(1e3, 1e3, 1e7, 1e15),
 }
+# For the cases that name them. The strata do not go through these.
+_AIMED_FILLS = {"masked": _masked}
 
 # Where a special value is planted, as indices into the flattened tensor.
 PLACES: dict[str, Callable[[int, np.random.Generator], Array]] = {
@@ -81,7 +90,7 @@ PLACES: dict[str, Callable[[int, np.random.Generator], Array]] = {
 
 
 def fill(name: str, source: Source, plant: tuple[str, str] | None = None) -> Array:
-    values = np.array(FILLS[name](source), np.float64)
+    values = np.array((FILLS | _AIMED_FILLS)[name](source), np.float64)
     if plant is not None and values.size:
         value, place = plant
         values.flat[PLACES[place](values.size, source.rng)] = float(value)

@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 
 from opspec.errors import unknown_name
 from opspec.files import InputError
-from opspec.spec.dtypes import FLOATS
+from opspec.spec.dtypes import FLOATS, HALVES
 from opspec_conformance.cases import traced
 from opspec_conformance.cases.families import FAMILIES
 from opspec_conformance.cases.quick import covering
@@ -101,9 +101,9 @@ def _fixed(op: str, stratum: str) -> tuple[Sketch, ...]:
 
 
 def _is_shared(sketch: Sketch) -> bool:
-    """Whether a case may run in a second dtype. In the sparse strata, few light ones do."""
+    """Whether a case outside the core may run in a second dtype. Dear ones do not."""
     if sketch.stratum not in SPARSE_SAMPLES:
-        return True
+        return sketch.stratum != "models"
     return zlib.crc32(sketch.label.encode()) % 4 == 0 and sketch.elements <= _HEAVY_ELEMENTS
 
 
@@ -138,8 +138,10 @@ def plan(
             due = sketch.core or dtype == dtypes[0] or shared
             named = f"{op}/{dtype}/{sketch.stratum}/{sketch.label}" in selection.ids
             if (due or named) and (graphs or not sketch.graph):
-                # A layer is repeated, in search of races, in the main dtype alone.
-                runs = 1 if sketch.stratum == "models" and dtype != dtypes[0] else sketch.runs
+                runs = sketch.runs
+                if sketch.stratum == "models" and dtype != dtypes[0]:
+                    # Repeats are dear, so here only a layer that asks for them gets any.
+                    runs = (dtype in HALVES and runs) or 1
                 found.append(replace(sketch, dtype=dtype, seed=selection.seed, runs=runs))
     if quick and found:
         found = list(covering(found, dtypes[0], compiles=sampled))

@@ -113,7 +113,9 @@ def _values(case: Sketch) -> Iterator[Hashable]:
 def _sizes(case: Sketch) -> Iterator[Hashable]:
     family = case.family
     if case.stratum == "models":
-        layer = next(n for n, name in enumerate(family.layers) if case.label.startswith(name))
+        named = (n for n, name in enumerate(family.layers) if case.label.startswith(name))
+        if (layer := next(named, None)) is None:
+            return
         # Exact layers are cheap to judge, and have the most fast paths.
         yield "layer", layer if family.multiplies else layer % _LAYERS
         yield "layer", layer % _LAYERS, case.settings.get("layout") if family.multiplies else None

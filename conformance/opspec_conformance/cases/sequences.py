@@ -19,8 +19,10 @@ def subsets(family: Family) -> Iterator[Sketch]:
     """Each subset of the gradients, without the others."""
     first = next(iter(family.variants.values()))
     shapes = family.variants | {"aligned": first | family.aligned, "ragged": first | family.ragged}
+    for variant, settings in list(family.variants.items())[: 4 if family.blocked else 0]:
+        shapes[f"{variant}-blocked"] = family.blocked | settings
     for number, (variant, settings) in enumerate(shapes.items()):
-        base = Sketch(family.op, "subsets", "", settings, _sharpest(family))
+        base = Sketch(family.op, "subsets", "", settings, _sharpest(family), runs=1)
         tensors = base.tensors() or {}
         names = [name for name in OPS[family.op].holding(tensors).differentiable if name in tensors]
         sizes = sorted({1, len(names) - 1}) if len(names) > 1 and "grad" in tensors else ()
@@ -47,6 +49,9 @@ def updates(family: Family) -> Iterator[Sketch]:
         wide = replace(base, settings=family.aligned | settings, updated=learnt or every)
         yield replace(wide, label=f"{variant}-aligned")
         yield replace(wide, label=f"{variant}-aligned-one-element", reuse=Reuse.ONE_ELEMENT)
+        if learnt and family.blocked:
+            packed = replace(wide, settings=family.blocked | settings, fills=_sharpest(family))
+            yield replace(packed, label=f"{variant}-blocked", runs=1)
         if number == 0:
             bulk = replace(wide, settings=dict(family.bulk), fills=_sharpest(family))
             yield replace(bulk, label="bulk", forward_only=True, runs=1)
@@ -68,6 +73,7 @@ _EXACT = {"*": "integers"}
 _NEGATIVE = {"x": "negative"}  # so that zeros of the padding win
 _SAME = {"kh": 3, "kw": 3, "padding": 1, "c": 4, "out": 4}
 _ALIGNED = {"c": 16, "out": 16, "h": 8, "w": 8, "kh": 3, "kw": 3, "padding": 1}
+_BLOCKED = _ALIGNED | {"c": 64, "out": 64}
 
 # A chain belongs to the op that the others are fused into, and a few to their other ops as well.
 _CHAINS: dict[str, tuple[_Chain, ...]] = {
@@ -95,6 +101,11 @@ _CHAINS: dict[str, tuple[_Chain, ...]] = {
         _Chain("* leaky"),
         _Chain("* elu"),
         _Chain("* sigmoid", fills={"x": "ties"}),
+        # A backend with two ops can run no longer chain.
+        _Chain("* relu", "3x3", _BLOCKED | {"bias": True}, fills=_EXACT),
+        _Chain("* residual", fills=_EXACT),
+        _Chain("* evalnorm", "nhwc", _BLOCKED | {"stride": 2}),
+        _Chain("pad *", "nhwc", _BLOCKED | {"stride": 2, "padding": 0}, fills=_EXACT),
     ),
     "max_pool2d": (
         _Chain("pad *", gradients=True, fills=_NEGATIVE),
@@ -122,6 +133,9 @@ _CHAINS: dict[str, tuple[_Chain, ...]] = {
         _Chain("* conv", "eval"),
         _Chain("* residual relu", gradients=True),
         _Chain("* hswish", "eval-nhwc"),
+        _Chain("* relu", "eval", gradients=True),
+        _Chain("* relu", "nhwc"),
+        _Chain("* residual", "eval"),
     ),
     "inplace_abn": (_Chain("conv *"), _Chain("conv *", "eval", {"eps": 0.5})),
     "linear": (

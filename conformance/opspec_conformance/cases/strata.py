@@ -84,6 +84,15 @@ def memory(family: Family) -> Iterator[Sketch]:
                 if number < 3 and len(info.shape) > reorders:
                     yield replace(base, label=f"{label}-{name}", views={name: view})
         yield replace(base, label=f"{variant}-broadcast-grad-all", views={"grad": "broadcast"})
+        if number < 2 and family.blocked:  # a fast path may take dense, aligned memory for granted
+            for view in ("permuted", "offset", "sliced"):
+                yield replace(
+                    base,
+                    label=f"{variant}-blocked-{view}",
+                    settings=family.blocked | settings,
+                    views=dict.fromkeys(tensors, view),
+                    runs=1,
+                )
 
 
 def sizes(family: Family) -> Iterator[Sketch]:
@@ -156,8 +165,20 @@ def values(family: Family) -> Iterator[Sketch]:
                 yield replace(
                     wide, label=f"{variant}-ragged-nan-{place}", plants={name: ("nan", place)}
                 )
+        if number < 2 and family.blocked and not family.exact:
+            yield from _blocked_values(base, variant)
     for label, settings, fills in family.aimed():
         yield Sketch(family.op, "values", label, settings, fills, core=True)
+
+
+def _blocked_values(base: Sketch, variant: str) -> Iterator[Sketch]:
+    """On a fast path, which has its own maximum, variance and comparisons."""
+    name = _floating(base)[0]
+    base = replace(base, settings=base.family.blocked | base.settings, runs=1)
+    for kind in ("kinks", "negative", "offset", "saturating"):
+        yield replace(base, label=f"{variant}-blocked-{kind}", fills={name: kind})
+    for plant in (("nan", "body"), ("-inf", "scattered")):
+        yield replace(base, label=f"{variant}-blocked-{plant[0]}", plants={name: plant})
 
 
 def state(family: Family) -> Iterator[Sketch]:

@@ -64,6 +64,7 @@ class Pool(Family):
     small: ClassVar = {"kw": 2, "w": 2}
     ragged: ClassVar = {"c": 19, "h": 11, "w": 71}
     aligned: ClassVar = {"c": 16, "h": 8, "w": 64, "kh": 2, "kw": 2}
+    blocked: ClassVar = {"c": 64, "h": 8, "w": 8, "kh": 2, "kw": 2}
     bulk: ClassVar = {"n": 2, "c": 9, "h": 131, "w": 259}
     plentiful: ClassVar = {"c": 8, "h": 18, "w": 20}
     options: ClassVar = {
@@ -100,6 +101,12 @@ class Pool(Family):
         "resnet-head": window(2, 2048, 7, 7),
         "inception-branch": window(2, 256, 14, 3, stride=1, padding=1),
         "googlenet-ceil": window(1, 192, 28, 3, stride=2) | {"ceil_mode": True},
+    }
+    other_layers: ClassVar = {
+        "resnet-image": window(1, 16, 112, 3, stride=2, padding=1),
+        "vgg-batch": window(8, 256, 8, 2),
+        "inception-same": window(2, 64, 28, 3, stride=2, padding="same"),
+        "yolo-pyramid": window(1, 64, 13, 5, stride=1, padding=2),
     }
     conditions: ClassVar = {
         "kernel": kernels((2, 2), (3, 3), (1, 1), (5, 5), (1, 3), (2, 1)),

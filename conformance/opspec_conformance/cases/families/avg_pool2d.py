@@ -10,6 +10,11 @@ class AvgPool2d(_windows.Pool):
     conditions: ClassVar = _windows.Pool.conditions | {
         "divisor": {"inclusive": {}, "exclusive": {"count_include_pad": False}}
     }
+    other_layers: ClassVar = _windows.Pool.other_layers | {
+        "inception-exclusive": _windows.window(
+            1, 64, 17, 3, stride=1, padding=1, count_include_pad=False
+        )
+    }
     variants: ClassVar = _windows.Pool.variants | {
         "exclusive": {"stride": 2, "padding": "same", "count_include_pad": False}
     }

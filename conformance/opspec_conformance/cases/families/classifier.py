@@ -16,6 +16,7 @@ class Linear(Family):
     small: ClassVar = {"c": 2, "out": 2}
     ragged: ClassVar = {"n": 19, "c": 131, "out": 37}
     aligned: ClassVar = {"n": 16, "c": 64, "out": 32}
+    blocked: ClassVar = {"n": 128, "c": 256, "out": 128}
     bulk: ClassVar = {"n": 301, "c": 1030, "out": 515}
     plentiful: ClassVar = {"n": 32, "c": 16, "out": 32}
     options: ClassVar = {"bias": (True, False), "rank": (2, 3, 4)}
@@ -33,6 +34,11 @@ class Linear(Family):
         "lm-vocabulary": {"n": 16, "c": 64, "out": 32000, "bias": False},
         "lm-router": {"n": 4096, "c": 128, "out": 32},
         "mlp": {"n": 128, "c": 512, "out": 512},
+    }
+    other_layers: ClassVar = {
+        "vit-up": {"n": 1, "c": 512, "out": 3072},
+        "vit-down": {"n": 16, "c": 3072, "out": 128},
+        "lm-batch": {"rank": 3, "n": 8, "tokens": 128, "c": 512, "out": 512},
     }
     forms: ClassVar = ("rank", "bias")
     conditions: ClassVar = {
@@ -58,6 +64,7 @@ class Softmax(Family):
     small: ClassVar = {"n": 2, "w": 2}
     ragged: ClassVar = {"n": 5, "w": 131}
     aligned: ClassVar = {"n": 4, "w": 64}
+    blocked: ClassVar = {"n": 8, "w": 1024}
     bulk: ClassVar = {"n": 301, "w": 1001}
     plentiful: ClassVar = {"n": 2048, "w": 4}
     options: ClassVar = {"axis": (-1, 0, 1, -2, 2), "rank": (2, 4, 1, 3)}
@@ -74,6 +81,11 @@ class Softmax(Family):
         "lm-vocabulary": {"n": 4, "w": 32000},
         "lm-odd-vocabulary": {"n": 2, "w": 50257},
         "lm-router": {"n": 4096, "w": 32},
+    }
+    other_layers: ClassVar = {
+        "vit-windows": {"rank": 3, "n": 16, "w": 64, "rows": 64},
+        "lm-512": {"n": 256, "w": 512},
+        "lm-4096": {"n": 32, "w": 4096},
     }
     forms: ClassVar = ("rank", "axis")
     conditions: ClassVar = {
@@ -100,6 +112,9 @@ class Softmax(Family):
         yield "pairs", {"w": 2}, {"x": "positive"}
         yield "pairs-middle", {"w": 2, "rank": 3, "axis": 1}, {"x": "positive"}
         yield "pairs-first", {"n": 2, "w": 2048, "axis": 0}, {"x": "positive"}
+        # In a long row, rounding explains several percent, unless a single logit counts.
+        for rows, length in ((64, 197), (8, 1024), (2, 4096)):
+            yield f"masked-{length}", {"n": rows, "w": length}, {"x": "masked"}
 
 
 class CrossEntropy(Family):
@@ -108,6 +123,7 @@ class CrossEntropy(Family):
     small: ClassVar = {"n": 2, "c": 2}
     ragged: ClassVar = {"n": 19, "c": 131}
     aligned: ClassVar = {"n": 16, "c": 64}
+    blocked: ClassVar = {"n": 8, "c": 1024}
     bulk: ClassVar = {"n": 301, "c": 1001}
     plentiful: ClassVar = {"n": 1024, "c": 4}
     options: ClassVar = {"labels": ("int64", "int32")}
@@ -149,6 +165,7 @@ class GlobalAvgPool2d(Family):
     small: ClassVar = {"c": 2, "w": 2}
     ragged: ClassVar = {"c": 37, "h": 7, "w": 19}
     aligned: ClassVar = {"c": 32, "h": 8, "w": 16}
+    blocked: ClassVar = {"c": 128, "h": 8, "w": 8}
     bulk: ClassVar = {"n": 1, "c": 3, "h": 512, "w": 515}
     plentiful: ClassVar = {"n": 4, "c": 256, "h": 1, "w": 7}
     options: ClassVar = {"layout": LAYOUTS}

@@ -27,6 +27,7 @@ class Conv2d(Family):
     small: ClassVar = {"kw": 2, "w": 2}
     ragged: ClassVar = {"c": 19, "out": 37, "h": 5, "w": 37}
     aligned: ClassVar = {"c": 32, "out": 64, "h": 8, "w": 16}
+    blocked: ClassVar = {"c": 128, "out": 64, "h": 8, "w": 8}
     bulk: ClassVar = {"n": 2, "c": 67, "out": 70, "h": 45, "w": 51, **_3X3}
     longest: ClassVar = {"kh": 1025, "kw": 1025, "groups": 1400}
     options: ClassVar = {
@@ -61,6 +62,20 @@ class Conv2d(Family):
         "unet-3x3": _layer(1, 128, 128, 64, 3, bias=True),
         "unet-head": _layer(1, 16, 2, 128, 1, bias=True),
         "vit-patches": _layer(1, 3, 192, 224, 16, stride=16, padding=0, bias=True),
+    }
+    other_layers: ClassVar = {
+        "resnet-bottleneck": _layer(2, 64, 64, 56, 1),
+        "resnet-expand": _layer(1, 512, 2048, 4, 1),
+        "resnet-middle": _layer(4, 128, 256, 28, 1),
+        "resnet-last": _layer(1, 512, 512, 7, 3, stride=2, bias=True),
+        "resnet-batch": _layer(32, 32, 32, 8, 3),
+        "resnet-image": _layer(1, 3, 8, 224, 7, stride=2),
+        "mobilenet-stem": _layer(1, 3, 16, 224, 3, stride=2),
+        "mobilenet-3x3": _layer(4, 1, 1, 28, 3, groups=144),
+        "mobilenet-down": _layer(1, 1, 1, 28, 5, groups=240, stride=2, bias=True),
+        "convnext-depthwise": _layer(1, 1, 1, 14, 7, groups=384, bias=True),
+        "convnext-down": _layer(1, 96, 192, 28, 2, stride=2, padding=0, bias=True),
+        "inception-5x5": _layer(1, 64, 64, 14, 5),
     }
     conditions: ClassVar = {
         "kernel": _windows.kernels((3, 3), (1, 1), (5, 5), (7, 7), (2, 2), (1, 3), (3, 1)),

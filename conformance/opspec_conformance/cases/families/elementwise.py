@@ -11,6 +11,7 @@ class Elementwise(Family):
     sizes: ClassVar = {"n": 2, "w": 19}
     ragged: ClassVar = {"n": 3, "w": 131}
     aligned: ClassVar = {"n": 2, "w": 64}
+    blocked: ClassVar = {"n": 8, "w": 512}
     bulk: ClassVar = {"n": 7, "w": 150_001}
     plentiful: ClassVar = {"n": 8, "w": 512}
     options: ClassVar = {"rank": (2, 4, 0, 1, 3, 5)}

@@ -30,6 +30,7 @@ class Normalisation(Family):
     small: ClassVar = {"n": 2}
     ragged: ClassVar = {"n": 2, "c": 37, "h": 3, "w": 23}
     aligned: ClassVar = {"n": 2, "c": 32, "h": 4, "w": 16}
+    blocked: ClassVar = {"n": 2, "c": 128, "h": 4, "w": 8}
     bulk: ClassVar = {"n": 3, "c": 7, "h": 113, "w": 115}
     plentiful: ClassVar = {"n": 4, "c": 512, "h": 2, "w": 2}
     options: ClassVar = {
@@ -56,6 +57,14 @@ class Normalisation(Family):
         "unet-64": _layer(1, 128, 64),
         "unet-eval": _layer(1, 16, 96, float32_parameters=True, **_EVAL),
         "mlp-rows": _layer(1024, 64, 1, rank=2),
+    }
+    other_layers: ClassVar = {
+        "resnet-112": _layer(1, 16, 112),
+        "resnet-batch": _layer(8, 32, 28),
+        "resnet-frozen": _layer(16, 1024, 4, **_EVAL),
+        "unet-frozen": _layer(1, 128, 64, **_EVAL),
+        "unet-volume": _layer(1, 32, 16, rank=5, inputs="statistics"),
+        "speech": _layer(2, 128, 64, rank=3),
     }
     forms: ClassVar = ("layout", "rank", "training")
     conditions: ClassVar = {

@@ -25,6 +25,7 @@ class Pad(Family):
     small: ClassVar = {"h": 2, "w": 2}
     ragged: ClassVar = {"c": 5, "h": 9, "w": 71}
     aligned: ClassVar = {"c": 4, "h": 8, "w": 64}
+    blocked: ClassVar = {"c": 16, "h": 8, "w": 32}
     bulk: ClassVar = {"c": 9, "h": 131, "w": 259}
     options: ClassVar = {
         "mode": _MODES,
