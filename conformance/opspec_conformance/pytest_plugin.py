@@ -36,7 +36,7 @@ class Case:
 
         call = self._sketch.build(self._backend.graph_modes)
         outcome = Assessor(call, accept=self._accept).attempt(self._backend)
-        if outcome.culprit in self._bystanders and outcome.culprit != self._sketch.op:
+        if outcome.culprit and outcome.culprit in {*self._bystanders} - {self._sketch.op}:
             outcome = blamed_on(outcome.culprit)
         if self._require:
             outcome = required(outcome, self._has_gradients and call.grad is not None)

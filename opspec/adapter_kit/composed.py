@@ -1,7 +1,6 @@
 """Normalisation composed from a framework's elementary ops, written once for all adapters."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from opspec.runtime.frameworks import constant_like
@@ -12,19 +11,27 @@ from opspec.spec.layout import channel_shape, other_axes
 WIDENS = "it widens each input itself, as they may differ in dtype"
 
 
-@dataclass(frozen=True)
 class Arrays:
-    """The few functions that the frameworks spell differently."""
+    """The few functions that the frameworks spell differently.
 
-    dtype: Callable[[Any], str]
-    cast: Callable[[Any, str], Any]
-    sum: Callable[[Any, tuple[int, ...]], Any]
-    count: Callable[[Any, tuple[int, ...]], Any]  # a tensor where the batch size may be unknown
-    detach: Callable[[Any], Any]
-    where: Callable[[Any, Any, Any], Any]
-    rsqrt: Callable[[Any], Any]
-    expm1: Callable[[Any], Any]
-    log1p: Callable[[Any], Any]
+    A plain class, as Paddle's bytecode translator cannot call the methods of a dataclass.
+    """
+
+    def __init__(
+        self,
+        *,
+        dtype: Callable[[Any], str],
+        cast: Callable[[Any, str], Any],
+        sum: Callable[[Any, tuple[int, ...]], Any],
+        count: Callable[[Any, tuple[int, ...]], Any],  # a tensor if the batch size may be unknown
+        detach: Callable[[Any], Any],
+        where: Callable[[Any, Any, Any], Any],
+        rsqrt: Callable[[Any], Any],
+        expm1: Callable[[Any], Any],
+        log1p: Callable[[Any], Any],
+    ) -> None:
+        self.dtype, self.cast, self.sum, self.count, self.detach = dtype, cast, sum, count, detach
+        self.where, self.rsqrt, self.expm1, self.log1p = where, rsqrt, expm1, log1p
 
     def widen(self, x: Any) -> Any:
         """`x` in the type that its sums are held in."""

@@ -81,6 +81,18 @@ class MaxPool2d(Op):
 
     def _router(self, x: Array, **attrs: Any) -> Callable[[Array], Array]:
         """The linear map that sends each window's value to the window's first maximum."""
+        if x.size == 0:
+            return lambda grad: np.zeros(x.shape)
+        index, layout = self.winners(x, **attrs), attrs["layout"]
+
+        def route(grad: Array) -> Array:
+            totals = np.bincount(index, channels_first(grad, layout).ravel(), x.size + 1)
+            return into_layout(totals[:-1].reshape(channels_first(x, layout).shape), layout)
+
+        return route
+
+    def winners(self, x: Array, **attrs: Any) -> Array:
+        """Each window's first maximum, as a flat index into the channels-first `x`."""
         axes, layout = windows.window_axes(x.shape, **attrs), attrs["layout"]
         first = channels_first(x, layout)
         taps = windows.gather(first, axes, np.nan)  # NaN equals no maximum
@@ -92,17 +104,9 @@ class MaxPool2d(Op):
             window[i] * axis.stride + tap[i] * axis.dilation - axis.before
             for i, axis in enumerate(axes)
         ]
-        if x.size == 0:
-            return lambda grad: np.zeros(x.shape)
         index = np.ravel_multi_index((image, channel, *position), first.shape, mode="clip")
         # A window that holds NaN has no maximum, so its gradient goes to a spare slot.
-        index = np.where(np.isnan(best), x.size, index).ravel()
-
-        def route(grad: Array) -> Array:
-            totals = np.bincount(index, channels_first(grad, layout).ravel(), x.size + 1)
-            return into_layout(totals[:-1].reshape(first.shape), layout)
-
-        return route
+        return np.where(np.isnan(best), x.size, index).ravel()
 
 
 def _largest(taps: Array) -> Array:

@@ -73,7 +73,7 @@ class Chain(Op):
         return tensors, {}
 
     def _last(self, infos: Sequence[Any]) -> TensorInfo:
-        known = dict(zip(self.inputs, infos, strict=True))
+        known: dict[str, TensorInfo] = dict(zip(self.inputs, infos, strict=True))
         for stage in self.stages:
             checked_stage(stage.name, stage.op, stage.inputs, public_attrs(stage.attrs), known)
         return known[self.stages[-1].name]

@@ -11,7 +11,7 @@ from opspec.spec.dtypes import Array
 def to_array(value: object) -> Array | None:
     """A tensor's elements. None for a tensor inside a graph being built, or for anything else."""
     owner = owner_of(untracked(value))
-    return owner and owner.read(untracked(value))
+    return owner.read(untracked(value)) if owner else None
 
 
 def alias(tensor: Any, *, copy: bool) -> Any:

@@ -220,16 +220,25 @@ def test_autocast_is_judged_in_the_type_that_ran(compare, tmp_path):
     assert result.code == 0, result.text
 
 
+def pooled_in_bfloat16(compare, path, pool, x, grad):
+    with opspec_torch.record(pool) as trace:
+        pool(x.bfloat16().requires_grad_()).backward(grad.bfloat16())
+    trace.save(path)
+    result = compare(path)
+    assert result.code == 1
+    return result.text
+
+
 def test_overlapping_windows_summed_in_bfloat16_are_not_blamed_on_ties(compare, tmp_path):
     # The middle element wins three windows. 1 + 2^-8 rounds back to 1, twice.
-    pool = torch.nn.MaxPool2d((3, 1), 1)
-    x = torch.tensor([0, 1, 4, 2, 3], dtype=torch.bfloat16).view(1, 1, 5, 1).requires_grad_()
-    with opspec_torch.record(pool) as trace:
-        pool(x).backward(torch.tensor([1, 2**-8, 2**-8], dtype=x.dtype).view(1, 1, 3, 1))
-    trace.save(tmp_path / "t.trace")
-    result = compare(tmp_path / "t.trace")
-    assert result.code == 1
-    assert "sums held in bfloat16" in result.text
+    x, grad = (torch.tensor(v).view(1, 1, -1, 1) for v in ([0, 1, 4, 2, 3], [1, 2**-8, 2**-8]))
+    text = pooled_in_bfloat16(compare, tmp_path / "a.trace", torch.nn.MaxPool2d((3, 1), 1), x, grad)
+    assert "tied" not in text
+    # One wrong element proves no cause, and many do.
+    torch.manual_seed(0)
+    x, grad = torch.randn(2, 1, 4, 16, 16)
+    text = pooled_in_bfloat16(compare, tmp_path / "b.trace", torch.nn.MaxPool2d(3, 1, 1), x, grad)
+    assert "narrow-sums" in text
 
 
 def test_a_model_that_hides_its_calls_is_refused():

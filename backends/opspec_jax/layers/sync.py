@@ -23,7 +23,8 @@ class Shards:
     def gather(self, table: Array) -> Array:
         # Adding zeros is exact, and unlike `all_gather` tells JAX that all shards get the same.
         place = lax.axis_index(self.axes) if self.axes else 0
-        return self.add(jnp.where((jnp.arange(self.size) == place)[:, None, None], table, 0))
+        own: Array = jnp.where((jnp.arange(self.size) == place)[:, None, None], table, 0)
+        return self.add(own)
 
     def add(self, table: Array) -> Any:
         return lax.psum(table, self.axes) if self.axes else table

@@ -169,7 +169,7 @@ def chains(family: Family) -> Iterator[Sketch]:
     base = Sketch(family.op, "chains", "", settings, _sharpest(family), forward_only=True)
     batch = list(family.sizes)[:1]
     image = [name for name in ("h", "w") if name in family.sizes and name not in batch]
-    for label, axes in {"second-batch": batch, "second-size": image}.items():
+    for label, axes in (("second-batch", batch), ("second-size", image)):
         grown = settings | {name: base.all_settings[name] + 3 for name in axes}
         first, second = (grown, settings) if axes is batch else (settings, grown)
         mode = 1 if axes is batch and OPS[family.op].parameters else 2

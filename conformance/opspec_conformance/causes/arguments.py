@@ -1,7 +1,7 @@
 """Causes that any op can have: an argument is ignored or misread."""
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -32,9 +32,9 @@ def theories(op: Op) -> Iterator[Theory]:
             yield rewrite(ignored, partial(_without, name))
         if name in op.input or name in _NAMED_ELSEWHERE:
             continue
-        changes = {}
+        changes: dict[Cause, Callable[[Any], Any]] = {}
         if parameter.default is not inspect.Parameter.empty:
-            changes[ignored] = lambda _, default=parameter.default: default
+            changes[ignored] = partial(_instead, parameter.default)
         if name in _PAIRS:
             swapped = Cause(f"{word}-swapped", f"the height and width of {name} are swapped")
             square = Cause(f"{word}-square", f"the height of {name} serves for both axes")
@@ -43,6 +43,10 @@ def theories(op: Op) -> Iterator[Theory]:
             yield rewrite(cause, partial(_changed, name, change))
             if name != "padding" and "padding" in op.signature.parameters:
                 yield rewrite(cause, partial(_changed_under_same_padding, name, change))
+
+
+def _instead(default: object, given: object) -> object:
+    return default
 
 
 def _without(name: str, call: Call) -> Call:

@@ -49,7 +49,7 @@ def _exp_overflows(call: Call) -> Tensors:
     if call.op.name == "softmax":
         slope = {} if grad is None else {"grad_x": y * (grad - (grad * y).sum(axis, keepdims=True))}
         return {"y": y} | slope
-    hot = np.arange(x.shape[1]) == call.inputs[1][:, None]
+    hot = np.arange(x.shape[1]) == call.tensors["labels"][:, None]
     slope = {} if grad is None else {gradient_name(name): (y - hot) * grad / len(x)}
     return {"y": np.mean(np.log(total[:, 0]) - x[hot])} | slope
 

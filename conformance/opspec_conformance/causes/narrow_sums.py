@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from opspec.ops import max_pool2d
 from opspec.ops.avg_pool2d import divisors
 from opspec.ops.softmax import shifted
 from opspec.spec import windows
@@ -25,7 +26,7 @@ _MANY_PRODUCTS = 1 << 21
 
 
 class _OtherOrder(Exception):
-    """The first element of a large product already shows that this is not the backend's order."""
+    """It is plain without the whole sum that this is not the backend's order."""
 
 
 @dataclass(frozen=True)
@@ -131,6 +132,18 @@ def _window_mean(call: Call, adder: _Adder, actual: Tensors) -> dict[str, Array]
     return {"y": into_layout(totals / counts, attrs["layout"])}
 
 
+def _window_maximum(call: Call, adder: _Adder, actual: Tensors) -> dict[str, Array]:
+    """Overlapping windows add their gradients to the winner's, one after another."""
+    if call.grad is None or (adder.block, adder.rounds_terms) != _ORDERS[0]:
+        raise _OtherOrder
+    x, layout = widen(call.named["x"]), call.attrs["layout"]
+    totals = np.zeros(x.size + 1, call.grad.dtype)
+    winners = max_pool2d.OP.winners(x, **call.attrs)
+    np.add.at(totals, winners, channels_first(call.grad, layout).ravel())
+    planes = widen(totals[:-1]).reshape(channels_first(x, layout).shape)
+    return {"grad_x": into_layout(planes, layout)}
+
+
 def _softmax(call: Call, adder: _Adder, actual: Tensors) -> dict[str, Array]:
     axis = call.attrs["axis"]
     terms = np.exp(shifted(widen(call.named["x"]), axis))
@@ -147,6 +160,7 @@ _BY_OP: dict[str, _Values] = {
     "conv2d": _conv2d,
     "global_avg_pool2d": _global_mean,
     "avg_pool2d": _window_mean,
+    "max_pool2d": _window_maximum,
     "softmax": _softmax,
     "batch_norm": _normalised,
     "inplace_abn": _normalised,

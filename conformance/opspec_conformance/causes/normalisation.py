@@ -81,7 +81,7 @@ def simulate(
             if before is not None:
                 found[name] = ((1 - momentum) * before + momentum * batch).ravel()
     assert mean is not None and var is not None
-    scale, sign = given.get("weight", 1.0), 1.0
+    scale, sign = given.get("weight", 1.0), np.ones(())
     if "activation" in attrs and "weight" in given and not raw_weight:
         scale, sign = np.abs(scale) + attrs["eps"] * scale_has_eps, np.where(scale < 0, -1.0, 1.0)
     std = root(var, attrs["eps"], count)

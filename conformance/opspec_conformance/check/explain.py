@@ -30,6 +30,7 @@ Case = tuple[Sketch, Outcome]
 _GROUP_SECONDS = 8
 _TOTAL_SECONDS = 150
 _RUNS_OF_A_RACE = 32
+_LONG = 256
 _SOUND = (Status.PASS, Status.ACCEPTED)
 
 
@@ -191,11 +192,15 @@ def _shared(failing: list[Sketch], passing: list[Sketch]) -> list[str]:
         # A traced call has none of the settings in which the others are compared.
         return ["the shapes come from the trace"] * (len(traced) == len(failing))
     passing = [sketch for sketch in passing if sketch.stratum != TRACED]
-    if passing and all(sketch.stratum == "large" for sketch in failing):
-        # These all have tiny other axes and spiked values, which then say nothing of the fault.
-        peers = [sketch for sketch in passing if sketch.stratum == "large"]
+    peers = list(filter(_has_long_axis, passing))
+    if len(peers) < len(passing) and all(map(_has_long_axis, failing)):
+        # Most of these have tiny other axes and spiked values, which say nothing of the fault.
         return ["an axis is long", *(_facts(failing, peers) if peers else [])]
     return _facts(failing, passing)
+
+
+def _has_long_axis(sketch: Sketch) -> bool:
+    return any(max(x.shape, default=0) >= _LONG for x in (sketch.tensors() or {}).values())
 
 
 def _facts(failing: list[Sketch], passing: list[Sketch]) -> list[str]:

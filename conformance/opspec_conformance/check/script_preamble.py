@@ -190,8 +190,10 @@ def recycled(call, previous):
     WATCHED.clear()
     for name in previous:
         addresses, ids = zip(*[place(*one.pop(name)) for one in old])
-        new = [made({name: call.arrays[name]})[name] for _ in range(2048)]
-        tensors[name] = max(new, key=lambda x: (place(*x)[0] in addresses, place(*x)[1] in ids))[0]
+        new = [made({name: call.arrays[name]})[name] for _ in range(4096)]
+        worth = 3 if isinstance(new[0][0], np.ndarray) or hasattr(new[0][0], "data_ptr") else 1
+        scores = [worth * (place(*x)[0] in addresses) + 2 * (place(*x)[1] in ids) for x in new]
+        tensors[name] = new[scores.index(max(scores))][0]
     return tensors
 
 

@@ -1,16 +1,14 @@
 """Give a backend's tensor other values: in place, or as a new tensor where the old one was."""
 
 import contextlib
-import copy
-from typing import Any
 
 import numpy as np
 
 from opspec import Backend, Unsupported
-from opspec.runtime.frameworks import framework_of
 from opspec.spec.dtypes import Array
 
-_CANDIDATES = 256
+# So many new tensors are tried for an old address and `id` together, and more for the `id` alone.
+_TRIES_FOR_BOTH, _TRIES = 256, 4096
 
 
 class Inapplicable(Unsupported):
@@ -31,9 +29,6 @@ class Kept:
 
     def __init__(self, backend: Backend, values: Array) -> None:
         self._backend = backend
-        self._fill(values)
-
-    def _fill(self, values: Array) -> None:
         self._source = np.array(values, order="C")
         self.tensor = self._backend.from_numpy(self._source)
 
@@ -56,10 +51,7 @@ class Kept:
         for new in offered:
             # Each library refuses in its own way, and what counts is what the tensor then holds.
             with contextlib.suppress(Exception):
-                if framework_of(tensor) in ("torch", "paddle"):
-                    tensor.detach()[...] = new
-                else:
-                    tensor[...] = new
+                (tensor.detach() if hasattr(tensor, "data_ptr") else tensor)[...] = new
             if same_values(np.asarray(self._backend.to_numpy(self.tensor)), values):
                 return
         raise Inapplicable("its tensors cannot be updated in place")
@@ -68,21 +60,30 @@ class Kept:
     def replacing(old: "list[Kept]", values: Array) -> "Kept":
         """Free the `old` tensors, and find a new one with the address and the `id` of one."""
         addresses, ids = zip(*[kept._place() for kept in old], strict=True)
+        # An opaque tensor may hold a copy, and then its source's address says nothing.
+        address_worth = 3 if old[0]._has_address else 1
         # Made first, or these objects would take the places that the tensors leave.
-        candidates = [copy.copy(old[0]) for _ in range(_CANDIDATES)]
-        for kept in (*candidates, *old):
+        candidates = [object.__new__(Kept) for _ in range(_TRIES)]
+        backend = old[0]._backend
+        for kept in old:
             del kept.tensor, kept._source
-        scores = []
-        for kept in candidates:
-            kept._fill(values)
+        best, highest = candidates[0], 0
+        for tries, kept in enumerate(candidates, 1):
+            Kept.__init__(kept, backend, values)
             address, identity = kept._place()
-            scores.append((address in addresses, identity in ids))
-            if all(scores[-1]):
+            if (score := address_worth * (address in addresses) + 2 * (identity in ids)) > highest:
+                best, highest = kept, score
+            if highest == address_worth + 2 or (highest >= 2 and tries >= _TRIES_FOR_BOTH):
                 break
-        return candidates[scores.index(max(scores))]
+        return best
 
-    def _place(self) -> tuple[Any, int]:
-        tensor = self.tensor
-        if framework_of(tensor) in ("torch", "paddle") and self._backend.device == "cpu":
-            return tensor.data_ptr(), id(tensor)
-        return (tensor if isinstance(tensor, np.ndarray) else self._source).ctypes.data, id(tensor)
+    @property
+    def _has_address(self) -> bool:
+        return isinstance(self.tensor, np.ndarray) or (
+            hasattr(self.tensor, "data_ptr") and self._backend.device == "cpu"
+        )
+
+    def _place(self) -> tuple[int, int]:
+        holder = self.tensor if self._has_address else self._source
+        address = holder.ctypes.data if isinstance(holder, np.ndarray) else holder.data_ptr()
+        return address, id(self.tensor)

@@ -29,6 +29,7 @@ class Conv2d(Family):
     aligned: ClassVar = {"c": 32, "out": 64, "h": 8, "w": 16}
     blocked: ClassVar = {"c": 128, "out": 64, "h": 8, "w": 8}
     bulk: ClassVar = {"n": 2, "c": 67, "out": 70, "h": 45, "w": 51, **_3X3}
+    plentiful: ClassVar = {"c": 4, "out": 8, "h": 16, "w": 16}
     longest: ClassVar = {"kh": 1025, "kw": 1025, "groups": 1400}
     options: ClassVar = {
         "stride": (1, *_windows.STRIDES),

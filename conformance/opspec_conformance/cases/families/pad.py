@@ -27,6 +27,7 @@ class Pad(Family):
     aligned: ClassVar = {"c": 4, "h": 8, "w": 64}
     blocked: ClassVar = {"c": 16, "h": 8, "w": 32}
     bulk: ClassVar = {"c": 9, "h": 131, "w": 259}
+    plentiful: ClassVar = {"c": 8, "h": 16, "w": 16}
     options: ClassVar = {
         "mode": _MODES,
         "widths": (
