@@ -2,9 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 export OPSPEC_WERROR ?= ON
 
-.PHONY: help install check check-ops check-resnet test lint format pytest power docs
+.PHONY: help install check check-ops check-resnet quick test lint format pytest power docs
 help:
 	@echo "make check   set up, then run opspec check and opspec resnet paddle"
+	@echo "make quick   set up, then run the linters, mypy and the fast tests"
 	@echo "make test    set up, then run the linters, mypy and every test"
 	@echo "make docs    regenerate the generated pages and type stubs"
 	@echo "make power   score the suite on faulty and correct backends"
@@ -13,6 +14,10 @@ $(VENV)/.dependencies: pyproject.toml constraints.txt
 	test -x $(VENV)/bin/python || $(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/python -m pip install --quiet -c constraints.txt --editable '.[all,dev]'
 	touch $@
+
+# Tests and scores run side by side, so each gets one thread. glibc is to keep large temporaries.
+SHARING := OPENBLAS_NUM_THREADS=1 MALLOC_MMAP_THRESHOLD_=33554432 MALLOC_TRIM_THRESHOLD_=268435456
+PYTEST := $(SHARING) $(VENV)/bin/pytest -q -rs -n auto --maxprocesses 4 --dist loadfile
 
 SOURCES := $(shell find native -type f -not -name '*.py' -not -name '*.pyc')
 $(VENV)/.built: $(VENV)/.dependencies $(SOURCES)
@@ -34,6 +39,9 @@ check-ops:
 check-resnet:
 	$(VENV)/bin/opspec resnet paddle > build/resnet.log 2>&1
 
+quick: lint
+	$(PYTEST) -m "not slow"
+
 test: lint pytest
 
 lint: install format-check
@@ -47,11 +55,11 @@ format: install
 
 # This includes the tests of `make cuda-emulate`.
 pytest: install
-	OPENBLAS_NUM_THREADS=1 $(VENV)/bin/pytest -q -rs -n auto --maxprocesses 4 --dist loadfile --durations 15
+	$(PYTEST) --durations 15
 
 power: install
-	cd tests && OPENBLAS_NUM_THREADS=1 $(abspath $(VENV))/bin/python -m support.power
-	cd tests && OPENBLAS_NUM_THREADS=1 $(abspath $(VENV))/bin/python -m support.naming
+	cd tests && $(SHARING) $(abspath $(VENV))/bin/python -m support.power
+	cd tests && $(SHARING) $(abspath $(VENV))/bin/python -m support.naming
 
 docs: install
 	$(VENV)/bin/python -m opspec_conformance.reporting.manual > docs/ops.md

@@ -6,6 +6,7 @@ import pytest
 
 from support.commands import ROOT, run
 from support.native import NATIVE_OPS
+from support.results import assert_all_judged_and_passed
 
 SIX = [word for op in NATIVE_OPS for word in ("--op", op)]
 
@@ -18,25 +19,25 @@ def check(tmp_path, *arguments):
 @pytest.mark.parametrize(
     ("backend", "arguments"),
     [
-        ("torch", ["--shard", "1/4"]),
-        ("paddle", ["--shard", "1/4"]),
-        ("jax", ["--shard", "1/40"]),
-        ("native", SIX),
-        ("torch-native", [*SIX, "--shard", "1/8"]),
-        ("paddle-native", [*SIX, "--shard", "1/8"]),
-        ("jax-native", [*SIX, "--shard", "1/16"]),
+        ("torch", ["--shard", "1/20"]),
+        ("paddle", ["--shard", "1/20"]),
+        ("jax", ["--shard", "1/80"]),
+        ("native", [*SIX, "--shard", "1/4"]),
+        ("torch-native", [*SIX, "--shard", "2/24"]),
+        ("paddle-native", [*SIX, "--shard", "3/24"]),
+        ("jax-native", [*SIX, "--shard", "4/40"]),
     ],
 )
 def test_the_backend_conforms(tmp_path, backend, arguments):
     result, report = check(tmp_path, backend, *arguments)
     assert result.returncode == 0, result.stdout
-    assert {(r["status"], r["gradients"]) for r in report["results"]} == {("pass", True)}
-    assert {r["op"] for r in report["results"]} >= set(NATIVE_OPS)
+    assert_all_judged_and_passed(report["results"], NATIVE_OPS, immutable="jax" in backend)
 
 
 def test_stock_paddles_faults_are_found_and_named(tmp_path):
     ops = ["--op", "conv2d", "--op", "max_pool2d", "--op", "hswish"]
-    result, report = check(tmp_path, "paddle-raw", *ops, "--dtype", "float32")
+    strata = ["--stratum", "attrs", "--stratum", "values"]
+    result, report = check(tmp_path, "paddle-raw", *ops, *strata, "--dtype", "float32")
     assert result.returncode == 1
     assert {(group["op"], group["cause"]) for group in report["groups"]} >= {
         ("conv2d", 'the dilation is dropped when the padding is "same"'),

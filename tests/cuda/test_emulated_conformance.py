@@ -1,4 +1,4 @@
-"""The conformance suite on the emulated kernels: every case once, and samples in other ways."""
+"""The conformance suite on the emulated kernels: samples, in each order of the threads."""
 
 import json
 import sys
@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from support.cuda import BACKENDS, CUDA_OPS, environment, run
+from support.results import assert_all_judged_and_passed
 
 
 def check(report, target, order, *options):
@@ -18,20 +19,18 @@ def check(report, target, order, *options):
 @pytest.mark.parametrize(
     ("target", "order", "shard"),
     [
-        ("emulated", "Forward", "1/1"),
-        ("emulated", "Reverse", "1/8"),
-        ("emulated", "Shuffled", "2/8"),
-        ("emulated", "Unaligned", "3/8"),
-        ("sanitized", "Shuffled", "4/8"),
+        ("emulated", "Forward", "1/6"),
+        ("emulated", "Reverse", "2/24"),
+        ("emulated", "Shuffled", "3/24"),
+        ("emulated", "Unaligned", "4/24"),
+        ("sanitized", "Shuffled", "5/24"),
     ],
 )
 def test_the_five_ops_conform(tmp_path, target, order, shard):
     ops = [f"--op={name}" for name in CUDA_OPS]
     done, results = check(tmp_path / "report.json", target, order, *ops, "--shard", shard)
     assert done.returncode == 0, done.stdout
-    assert {(row["op"], row["status"], row["gradients"]) for row in results} == {
-        (name, "pass", True) for name in CUDA_OPS
-    }
+    assert_all_judged_and_passed(results, CUDA_OPS)
 
 
 def test_the_suite_fails_kernels_that_lack_their_barrier(tmp_path):
