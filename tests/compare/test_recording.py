@@ -236,7 +236,7 @@ def test_overlapping_windows_summed_in_bfloat16_are_not_blamed_on_ties(compare, 
     assert "tied" not in text
     # One wrong element proves no cause, and many do.
     torch.manual_seed(0)
-    x, grad = torch.randn(2, 1, 4, 16, 16)
+    x, grad = torch.randn(2, 1, 16, 16, 16)
     text = pooled_in_bfloat16(compare, tmp_path / "b.trace", torch.nn.MaxPool2d(3, 1, 1), x, grad)
     assert "narrow-sums" in text
 

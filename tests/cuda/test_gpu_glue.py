@@ -120,7 +120,7 @@ def test_the_gpu_clock_runs_on_each_frameworks_tensors(framework, monkeypatch):
     monkeypatch.setattr(gpu, "MATRIX_SIDE", 8)
     field = [replace(c, device="cuda") for c in contenders.available([framework], False)[0]]
     machine = gpu.measure_machine(field[0].load(), 1, 1)
-    result = results.measure(problems.Call("hswish", (2, 3, 4, 4)), field, machine, 1)
+    result = results.measure(problems.Workload("hswish", (2, 3, 4, 4)), field, machine, 1)
     assert list(result.seconds) == [contender.label for contender in field]
 
 

@@ -42,6 +42,13 @@ def fill_disk(monkeypatch, when):
     monkeypatch.setattr(os, "replace", replace)
 
 
+@pytest.fixture(autouse=True)
+def not_under_nohup():
+    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    yield
+    signal.signal(signal.SIGHUP, before)
+
+
 def signal_in(monkeypatch, owner, name, number):
     """This process gets the signal whenever that function has run."""
     real = getattr(owner, name)
@@ -249,7 +256,6 @@ def test_a_signal_to_the_whole_group_is_no_crash_of_the_backend(here, number):
         env=ENVIRONMENT,
         stdout=subprocess.DEVNULL,
         start_new_session=True,
-        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),  # as it is not, under nohup
     ) as process:
         while not Path("waiting").exists():
             assert process.poll() is None

@@ -169,6 +169,9 @@ def updated(call, previous):
             source[...] = values
             continue
         target = tensor.detach() if hasattr(tensor, "data_ptr") else tensor
+        if target is not tensor and not values.ndim:
+            target.fill_(values.item())
+            continue
         try:
             target[...] = ops.from_numpy(np.array(values))
         except (TypeError, ValueError):

@@ -51,7 +51,12 @@ class Kept:
         for new in offered:
             # Each library refuses in its own way, and what counts is what the tensor then holds.
             with contextlib.suppress(Exception):
-                (tensor.detach() if hasattr(tensor, "data_ptr") else tensor)[...] = new
+                if not hasattr(tensor, "data_ptr"):
+                    tensor[...] = new
+                elif values.ndim:
+                    tensor.detach()[...] = new
+                else:  # Paddle assigns to no tensor of rank 0
+                    tensor.detach().fill_(values.item())
             if same_values(np.asarray(self._backend.to_numpy(self.tensor)), values):
                 return
         raise Inapplicable("its tensors cannot be updated in place")
