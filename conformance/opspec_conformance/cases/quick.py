@@ -13,10 +13,10 @@ from opspec_conformance.cases.sketch import Sketch
 # Costs are counted in small cases. One of those takes as long as judging so many elements.
 _ELEMENTS = 25_000
 _NEW_SHAPE = 1.0
-# On a backend that compiles each shape: what a shape costs, and how many an op may have
-# before only a stratum's first case may add one.
+# On a backend that compiles each shape: what a shape costs, and how many an op may have,
+# beside one for each option, before only the first case of a kind may add one.
 _COMPILED_SHAPE = 30.0
-_COMPILED_SHAPES = 11
+_COMPILED_SHAPES = 2
 _LENGTHS = (1, 2, 16, 64, 256, 1024, 65536)
 _LAYERS = 2
 
@@ -31,9 +31,10 @@ def covering(sketches: Sequence[Sketch], main: str, compiles: bool) -> Iterator[
 def _cover(cases: Sequence[Sketch], main: str, compiles: bool) -> Iterator[int]:
     traits = [set(_traits(case, case.dtype == main)) for case in cases]
     costs = [_cost(case) if found else 0.0 for case, found in zip(cases, traits, strict=True)]
+    free_shapes = _COMPILED_SHAPES + len(cases[0].family.options)
     seen: set[Hashable] = set()
     shapes: set[object] = set()
-    strata: set[str] = set()
+    kinds: set[str | None] = {None}
     # A case's worth starts at its highest, as if its shape were paid for, and is revised on top.
     queue = [(-len(found) / costs[i], i) for i, found in enumerate(traits) if found]
     waiting: dict[object, list[int]] = {}
@@ -49,15 +50,23 @@ def _cover(cases: Sequence[Sketch], main: str, compiles: bool) -> Iterator[int]:
             heapq.heappush(queue, (worth, index))
             waiting.setdefault(shape, []).append(index)
             continue
-        spent = compiles and price and len(shapes) >= _COMPILED_SHAPES
-        if not spent or cases[index].stratum not in strata:
+        spent = compiles and price and len(shapes) >= free_shapes
+        if not spent or _kind(cases[index]) not in kinds:
             if shape not in shapes:  # the others of this shape have just become cheaper
                 for other in waiting.pop(shape, ()):
                     heapq.heappush(queue, (-len(traits[other]) / costs[other], other))
             seen |= new
             shapes.add(shape)
-            strata.add(cases[index].stratum)
+            kinds.add(_kind(cases[index]))
             yield index
+
+
+def _kind(case: Sketch) -> str | None:
+    """What is worth a compilation of its own. A half type shows its faults in `rounding`."""
+    if case.stratum == "rounding":
+        return case.dtype if case.dtype in HALVES else None
+    # A layer stands in for the long axes.
+    return None if case.stratum in ("random", "state", "large") else case.stratum
 
 
 def _cost(case: Sketch) -> float:

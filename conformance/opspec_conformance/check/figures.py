@@ -61,8 +61,9 @@ def table_of(figures: Sequence[Figures]) -> Table | None:
         padding=0,
         min_width=40,
     )
-    for heading in ("", *(f"{backend}\n{dtype}" for backend, dtype in columns)):
-        table.add_column(Text(plain(heading)), overflow="fold")
+    table.add_column(no_wrap=True)
+    for backend, dtype in columns:
+        table.add_column(Text(plain(f"{backend}\n{dtype}")), overflow="fold")
     for op in sorted({one.op for one in figures if (one.backend, one.dtype) in columns}):
         table.add_row(Text(plain(op)), *(cells.get((op, *column), "-") for column in columns))
     return table if figures else None
