@@ -1,5 +1,6 @@
 """Each named correction is still needed: the stock op misses a call that the adapter gets right."""
 
+import platform
 import sys
 from contextlib import contextmanager
 from dataclasses import replace
@@ -14,6 +15,7 @@ from opspec.spec.call import Call
 from opspec.spec.dtypes import round_to
 from opspec_conformance.engine.assess import Assessor
 from opspec_conformance.engine.execute import execute
+from support.commands import OPSPEC, run
 
 FRAMEWORKS = ("torch", "paddle", "jax")
 
@@ -146,6 +148,9 @@ REFUSED = {
     "jax": {"pad_by_index", "pool_by_index"},
 }
 
+# The stock op corrupts its process on these cases, so they run in the workers of a command.
+CORRUPTING = {"torch": {"pointwise_samples_first": "conv2d/float32/attrs/pointwise-halving*"}}
+
 
 @contextmanager
 def functions_run():
@@ -159,7 +164,8 @@ def functions_run():
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)
 def test_every_correction_has_a_call(framework):
-    assert set(corrections_in(f"opspec_{framework}.ops")) == set(MISSED[framework])
+    tested = {*MISSED[framework], *CORRUPTING.get(framework, ())}
+    assert set(corrections_in(f"opspec_{framework}.ops")) == tested
 
 
 @pytest.mark.parametrize(("framework", "name"), [(f, n) for f in FRAMEWORKS for n in MISSED[f]])
@@ -175,3 +181,12 @@ def test_the_stock_op_misses_what_the_correction_gets(framework, name):
     with functions_run() as seen:
         assert passes(adapter)
     assert corrections_in(f"opspec_{framework}.ops")[name].__code__ in seen
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the fault is in AVX2 kernels")
+@pytest.mark.parametrize("cases", CORRUPTING["torch"].values(), ids=CORRUPTING["torch"])
+def test_the_adapter_avoids_what_corrupts_the_stock_op(cases):
+    check = ("env", "ONEDNN_MAX_CPU_ISA=AVX2", *OPSPEC, "check", "--case", cases, "--timeout", "30")
+    assert run("torch", program=check).returncode == 0
+    assert run("torch-raw", program=check).returncode == 1

@@ -15,6 +15,8 @@ from opspec_torch.ops._shared import (
     sums_in_float32,
 )
 
+_CHANNEL_BLOCK = 16  # oneDNN's widest
+
 
 def stock(x: Tensor, weight: Tensor, bias: Tensor | None, **attrs: Any) -> Tensor:
     layout, padding = attrs.pop("layout"), attrs.pop("padding")
@@ -32,6 +34,16 @@ def conv_pads_first(x: Tensor, padding: Padding, layout: str) -> Tensor:
     return F.pad(x, last_axis_first(padding if layout == "NCHW" else (*padding, (0, 0))))
 
 
+@correction
+def pointwise_samples_first(x: Tensor, stride: tuple[int, int], layout: str) -> Tensor:
+    """A strided 1x1 `conv2d` of a few channels, stored last, corrupts memory in its backward pass.
+
+    That is with oneDNN's AVX2 kernels. The gradients may be wrong, or the process may hang or die.
+    """
+    rows, columns = stride
+    return x[:, :, ::rows, ::columns] if layout == "NCHW" else x[:, ::rows, ::columns]
+
+
 def corrected(x: Tensor, weight: Tensor, bias: Tensor | None, **attrs: Any) -> Any:
     padding = attrs["padding"]
     if not is_symmetric(padding) or (attrs["groups"] > 1 and max(map(max, padding)) > 7):
@@ -39,6 +51,9 @@ def corrected(x: Tensor, weight: Tensor, bias: Tensor | None, **attrs: Any) -> A
     attrs["padding"] = Padding((padding[0], padding[1]))
     if x.is_cuda:
         return stock(x, weight, bias, **attrs)
+    pointwise = weight.shape[2] == weight.shape[3] == 1 and not any(map(any, padding))
+    if pointwise and weight.shape[1] < _CHANNEL_BLOCK and max(attrs["stride"]) > 1:
+        x, attrs["stride"] = pointwise_samples_first(x, attrs["stride"], attrs["layout"]), (1, 1)
     return sums_in_float32(stock, x, weight, bias, **attrs)
 
 

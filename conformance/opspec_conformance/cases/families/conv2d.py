@@ -98,6 +98,9 @@ class Conv2d(Family):
     crossed: ClassVar = ("kernel", "stride", "layout", "padding", "channels")
     corners: ClassVar = {
         "pointwise-strided": _1X1 | {"stride": (2, 3)},
+        # A stride that divides the image lets a library gather the pixels first.
+        "pointwise-halving-nhwc": _layer(2, 3, 16, 8, 1, stride=2, layout="NHWC"),
+        "pointwise-halving-image-nhwc": _layer(2, 7, 4, 32, 1, stride=2, layout="NHWC"),
         "pointwise-padded": _1X1 | {"padding": ((0, 2), (1, 0))},
         "pointwise-grouped-nhwc": _1X1 | {"groups": 2, "layout": "NHWC"},
         "depthwise-multiplier": {"c": 1, "out": 2, "groups": 3},
