@@ -17,6 +17,8 @@ from support import commands
 from support.commands import run
 from support.on_frameworks import BACKENDS, Torch, detached, through_numpy
 
+pytestmark = pytest.mark.slow
+
 X = np.float32([[-1, 2, 3]])
 each_framework = pytest.mark.parametrize("framework", BACKENDS)
 

@@ -8,6 +8,8 @@ from support.commands import ROOT, run
 from support.native import NATIVE_OPS
 from support.results import assert_all_judged_and_passed
 
+pytestmark = pytest.mark.slow
+
 SIX = [word for op in NATIVE_OPS for word in ("--op", op)]
 
 

@@ -13,6 +13,8 @@ from opspec.runtime.trees import leaves
 from opspec_conformance.engine.witness import GraphWitness
 from support.commands import run
 
+pytestmark = pytest.mark.slow
+
 FRAMEWORKS = ("torch", "paddle", "jax")
 MODES = [
     ("torch", "aot_eager"),

@@ -12,6 +12,8 @@ from opspec_conformance.check.report import CheckReport
 from opspec_conformance.engine.ulps import Ulps
 from support.commands import run
 
+pytestmark = pytest.mark.slow
+
 STEPWISE = "support.stepwise:Stepwise"
 NARROW = ("--op", "hswish", "--dtype", "bfloat16", "--stratum", "rounding", "--jobs", 1)
 

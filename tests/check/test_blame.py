@@ -7,6 +7,8 @@ import pytest
 from opspec_conformance.check import worker
 from support.inprocess import check, hswish, invoke
 
+pytestmark = pytest.mark.slow
+
 POISONED = "if self.__dict__.get('bad'): raise RuntimeError('CUDA error: illegal access')"
 COUNTS = "self.calls = self.__dict__.get('calls', 0) + 1"
 

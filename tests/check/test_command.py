@@ -11,6 +11,8 @@ import pytest
 
 from support.commands import ROOT, backend_file, run
 
+pytestmark = pytest.mark.slow
+
 RIGHT = "    def hswish(self, x): return right(x)"
 OVERFLOWS = "    def hswish(self, x): return x * np.clip(x + 3, 0, 6) / 6"
 TAIL = "    def hswish(self, x): return right(x) * (x.size <= 40)"

@@ -12,6 +12,8 @@ from opspec_conformance.workers.lookalikes import lookalikes
 from support.commands import backend_file, run
 from support.inprocess import check, hswish, invoke
 
+pytestmark = pytest.mark.slow
+
 GRADIENT = (
     "\n    def hswish_grad(self, g, x):\n        if x.ndim == 5: raise opspec.Unsupported('no')"
     "\n        return (g * np.where(x <= -3, 0, np.where(x >= 3, 1, x / 3 + .5)),)"

@@ -12,6 +12,8 @@ from opspec_conformance.engine.outcome import Status
 from support.commands import backend_file, run
 from support.inprocess import check, hswish, invoke
 
+pytestmark = pytest.mark.slow
+
 OFF = "if x.ndim == 5: return right(x) + np.float32(1e-4)"
 # Which cases meet such a value depends on the seed.
 RARE = "if ((x > 2) & (x < 2.1)).any(): return right(x) + np.float32(1e-3)"

@@ -6,6 +6,8 @@ from opspec.ops import OPS
 from opspec.spec.op import describe
 from support.power import cases, false_alarms
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("op", OPS)
 def test_backends_that_only_round_differently_pass(op):

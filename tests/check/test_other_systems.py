@@ -11,6 +11,8 @@ import pytest
 from support.commands import ENVIRONMENT, OPSPEC, backend_file
 from support.inprocess import hswish
 
+pytestmark = pytest.mark.slow
+
 # Every Python process runs this first. psutil has other code for Windows, so it keeps its own.
 NOT_UNIX = """
 import multiprocessing, os, signal, sys, types

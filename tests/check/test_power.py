@@ -9,6 +9,8 @@ from support.faulty import FAULTS, Fault
 from support.plain import Plain
 from support.power import catches
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_fault_is_caught_and_named(name):

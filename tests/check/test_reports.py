@@ -3,9 +3,12 @@
 import shutil
 from xml.etree import ElementTree
 
+import pytest
 from playwright.sync_api import sync_playwright
 
 from support.commands import backend_file, run
+
+pytestmark = pytest.mark.slow
 
 HOSTILE = "<img src=x onerror=document.title='run'>[red]\x1b[2J\x00]]>&"
 BODY = f"""

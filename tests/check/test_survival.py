@@ -10,6 +10,8 @@ import pytest
 
 from support.commands import ENVIRONMENT, OPSPEC, backend_file, run
 
+pytestmark = pytest.mark.slow
+
 
 def bad_results(tmp_path, body, *arguments):
     path = tmp_path / "report.json"

@@ -15,6 +15,8 @@ from opspec_conformance import assert_conforms
 from opspec_conformance.formats.tensorfile import write_tensors
 from support.comparing import images
 
+pytestmark = pytest.mark.slow
+
 X, W = images(2, 3, 6, 5), images(4, 3, 3, 2, seed=1)
 Y = opspec.conv2d(X, W, padding=(1, 0))
 CONV = ("--op=conv2d", "--attr=padding=1,0")

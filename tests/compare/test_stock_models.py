@@ -8,6 +8,8 @@ import torch
 from support import ports
 from support.comparing import images
 
+pytestmark = pytest.mark.slow
+
 
 def build(name):
     torch.manual_seed(0)

@@ -8,6 +8,8 @@ import pytest
 from support.cuda import BACKENDS, CUDA_OPS, environment, run
 from support.results import assert_all_judged_and_passed
 
+pytestmark = pytest.mark.slow
+
 
 def check(report, target, order, *options):
     command = [sys.executable, "-m", "opspec_conformance", "check", f"{BACKENDS}:{order}"]

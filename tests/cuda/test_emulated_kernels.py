@@ -10,6 +10,8 @@ from opspec_native import calls
 from support.cuda import PATHS, calls_on, emulated
 from support.native import assert_conforms, results
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("path", PATHS)

@@ -7,6 +7,8 @@ import pytest
 from support.cuda import BACKENDS, PATHS, calls_on, emulated, environment, run
 from support.native import assert_conforms, results
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = """
 import sys, opspec
 from support.cuda import calls_on

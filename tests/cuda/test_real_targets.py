@@ -6,6 +6,8 @@ import pytest
 
 from support.cuda import BUILD, build
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def archive():

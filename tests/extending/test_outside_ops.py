@@ -9,6 +9,8 @@ from support import commands
 from support.commands import run
 from support.outside import NAMES
 
+pytestmark = pytest.mark.slow
+
 OPS = [word for name in NAMES for word in ("--op", name)]
 
 

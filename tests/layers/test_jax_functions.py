@@ -11,6 +11,8 @@ import opspec_jax
 from opspec_jax.layers import functions
 from support.layers import LOCAL, Batch, run_ranks
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = Path(__file__).with_name("jax_shards.py")
 
 

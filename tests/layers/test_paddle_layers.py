@@ -13,6 +13,8 @@ from opspec_paddle.layers import functions
 from support.layers import LOCAL, Batch
 from support.paddle_layers import Static, build, run
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(params=["native", "composed"])
 def route(request, monkeypatch):

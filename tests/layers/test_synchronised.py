@@ -8,6 +8,8 @@ import pytest
 
 from support.layers import Batch, run_ranks, sharded
 
+pytestmark = pytest.mark.slow
+
 each_framework = pytest.mark.parametrize("framework", ["torch", "paddle"])
 each_size = pytest.mark.parametrize("ranks", [2, 3])
 

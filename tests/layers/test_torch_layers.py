@@ -18,6 +18,8 @@ from opspec_torch.layers import functions
 from support.layers import LOCAL, Batch, example
 from support.torch_layers import build, run
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(params=["native", "composed"])
 def route(request, monkeypatch):

@@ -11,6 +11,8 @@ import opspec
 import opspec_torch
 from support.layers import example
 
+pytestmark = pytest.mark.slow
+
 BACKENDS = ("numpy", "torch", "paddle", "jax")
 NESTEROV = {"lr": 0.01, "momentum": 0.9, "nesterov": True, "weight_decay": 1e-3}
 

@@ -7,6 +7,8 @@ import opspec
 from opspec.spec.dtypes import FLOATS
 from support.native import NATIVE_OPS, random_call, results
 
+pytestmark = pytest.mark.slow
+
 NATIVE = opspec.load("native")
 NAMES = ("torch-native", "paddle-native", "jax-native")
 GRAPHS = [(name, mode) for name in NAMES for mode in opspec.load(name).backend.graph_modes]

@@ -9,6 +9,8 @@ import pytest
 import opspec
 from opspec_paddle.native import shim as native_shim
 
+pytestmark = pytest.mark.slow
+
 OPS = opspec.load("paddle-native")
 X = np.random.default_rng(0).standard_normal((2, 4, 6, 6), np.float32)
 

@@ -8,6 +8,8 @@ import pytest
 from opspec_conformance.reporting import manual, stubs
 from support.commands import ROOT, run
 
+pytestmark = pytest.mark.slow
+
 PAGES = {path.name: path for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
 
 

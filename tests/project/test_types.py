@@ -10,6 +10,8 @@ import opspec
 from opspec.ops import OPS
 from support.commands import ROOT, run
 
+pytestmark = pytest.mark.slow
+
 PROGRAM = """\
 import numpy as np
 import opspec

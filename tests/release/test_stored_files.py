@@ -6,6 +6,8 @@ import pytest
 from support.commands import run
 from support.released import BENCH, read_json, values
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def opspec(samples):

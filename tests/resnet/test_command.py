@@ -11,6 +11,8 @@ from opspec.runtime.reference import NumpyBackend
 from opspec_conformance.cli import main
 from support.resnet import TINY_OPTIONS, LateEps, run_tiny
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def command(monkeypatch, capsys, tmp_path):

@@ -13,6 +13,8 @@ from opspec_conformance.resnet.run import Request
 from support import resnet as planted
 from support.resnet import TINY, WEIGHTS, OnlyRelu, first_fault, run_here, run_tiny
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("backend", "layer", "op", "tensor", "cause"),

@@ -13,6 +13,8 @@ from opspec_conformance.resnet.training import Trainer
 from opspec_paddle.backend.adapter import PaddleBackend
 from support.resnet import TINY, WEIGHTS, first_fault, run_tiny
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def two_blocks_for_eighteen(monkeypatch):

@@ -17,6 +17,8 @@ from opspec_conformance.resnet.run import Request, prepare
 from opspec_conformance.resnet.training import Trainer
 from support.resnet import TINY, WEIGHTS, run_tiny
 
+pytestmark = pytest.mark.slow
+
 IMAGENET_CATS = {281, 282, 285}  # tabby, tiger cat, Egyptian cat
 IMAGENET_ESPRESSO = 967
 

@@ -7,6 +7,8 @@ from paddle import nn
 
 from opspec_paddle import assert_modes_agree
 
+pytestmark = pytest.mark.slow
+
 LOSS = nn.CrossEntropyLoss()
 
 
