@@ -23,11 +23,12 @@ class Shards:
     def gather(self, table: Array) -> Array:
         # Adding zeros is exact, and unlike `all_gather` tells JAX that all shards get the same.
         place = lax.axis_index(self.axes) if self.axes else 0
-        own: Array = jnp.where((jnp.arange(self.size) == place)[:, None, None], table, 0)
+        own = jnp.where((jnp.arange(self.size) == place)[:, None, None], table, 0)
         return self.add(own)
 
-    def add(self, table: Array) -> Any:
-        return lax.psum(table, self.axes) if self.axes else table
+    def add(self, table: Array) -> Array:
+        total: Array = lax.psum(table, self.axes) if self.axes else table
+        return total
 
     def check_count(self, count: Array) -> None:
         """Too few values give NaN, as the count may be traced."""
