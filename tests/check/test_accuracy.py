@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from opspec.expected import Expected
+from opspec_conformance.check.figures import Figures
 from opspec_conformance.check.report import CheckReport
 from opspec_conformance.engine.ulps import Ulps
 from support.commands import run
@@ -55,6 +56,11 @@ def test_truncation_is_measured_and_reproduced_and_survives_a_merge(tmp_path):
     assert f"<td>{ulp['bias']}</td>" in page.read_text()
     script = min(tmp_path.glob("*/*.py"))
     assert "toward zero" in run(script, program=[sys.executable]).stderr
+
+
+def test_a_huge_error_takes_no_more_room_than_a_small_one():
+    figures = Figures("mine", "relu", "float32", Ulps(2e17, 1.4e16, -1.4e16, 9))
+    assert figures.text == "2e+17 1.4e+16 -1.4e+16"
 
 
 def test_only_elements_whose_ulp_means_something_are_counted():

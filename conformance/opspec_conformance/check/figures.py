@@ -34,7 +34,8 @@ class Figures:
 
     @property
     def text(self) -> str:
-        return f"{self.ulp.largest:.3g} {self.ulp.mean:.2f} {self.ulp.bias:+.2f}"
+        style = ".2f" if self.ulp.mean < 1000 else ".3g"
+        return f"{self.ulp.largest:.3g} {self.ulp.mean:{style}} {self.ulp.bias:+{style}}"
 
 
 def figures_of(results: Iterable[Measured]) -> list[Figures]:
