@@ -87,6 +87,14 @@ def test_with_no_known_cause_it_says_what_the_failures_share(tmp_path):
     assert "rank = 5" in report["groups"][0]["shared"]
 
 
+def test_what_the_shrunk_call_lacks_is_not_said_to_be_shared(tmp_path):
+    path = tmp_path / "report.json"
+    run("check", "paddle-raw", "--op", "conv2d", "--stratum", "attrs", "--json", path)
+    (group,) = json.loads(path.read_text())["groups"]
+    assert "weight=float32[1, 1, 1, 2]" in group["call"]
+    assert set(group["shared"]) == {"padding = same", "dilation is not 1"}
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [

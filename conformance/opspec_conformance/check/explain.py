@@ -101,6 +101,7 @@ def _explain_group(
         pass
     call, outcome = single or (smallest.build(profile.graph_modes), outcome)
     outcome = replace(outcome, output=outcome.output or ranked[0][1].output)
+    seen = [*failing, smallest]  # what the shrunk call fails without is no part of the fault
     group = Group(
         backend=profile.name,
         op=op,
@@ -109,9 +110,7 @@ def _explain_group(
         cause=cluster.cause.text if cluster.cause else None,
         cause_id=cluster.cause.id if cluster.cause else None,
         harm=cluster.harm,
-        shared=_shared([s for s in failing if s.op == op] or failing, passing)
-        if comparable
-        else [],
+        shared=_shared([s for s in seen if s.op == op] or seen, passing) if comparable else [],
         cases=[sketch.id for sketch in failing],
         call="\n".join([*(f"after {earlier}" for earlier in call.before), str(call)]),
         values=shown_values(call, outcome),
