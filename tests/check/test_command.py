@@ -89,10 +89,12 @@ def test_with_no_known_cause_it_says_what_the_failures_share(tmp_path):
 
 def test_what_the_shrunk_call_lacks_is_not_said_to_be_shared(tmp_path):
     path = tmp_path / "report.json"
-    run("check", "paddle-raw", "--op", "conv2d", "--stratum", "attrs", "--json", path)
+    # Each failing case among these has a batch, which the fault does not need.
+    narrow = ("--op", "conv2d", "--dtype", "float32", "--stratum", "attrs", "--stratum", "crossed")
+    run("check", "paddle-raw", *narrow, "--json", path)
     (group,) = json.loads(path.read_text())["groups"]
-    assert "weight=float32[1, 1, 1, 2]" in group["call"]
-    assert set(group["shared"]) == {"padding = same", "dilation is not 1"}
+    assert "x=float32[1, " in group["call"]
+    assert "padding = same" in group["shared"] and "n >= 2" not in group["shared"]
 
 
 @pytest.mark.parametrize(
