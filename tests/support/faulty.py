@@ -624,5 +624,7 @@ for name, causes in {
     "half-norm-sums": ("narrow-sums",),
     "half-bias-gradient": ("narrow-sums",),
     "hswish-short-constant": ("constant-factor",),
+    "reshape-memory-order": ("strides-ignored",),
+    "plan-cache-ignores-layout": ("layout-ignored",),
 }.items():
     FAULTS[name].also = causes

@@ -105,7 +105,6 @@ for name, base, method, slot, factor in (
     op = OPS[method.removesuffix("_grad")].name
     half_fault(name, op, None, base, **scaled(base, method, slot, factor))
     FAULTS[name].also = ("constant-factor",)
-    FAULTS[name].also = ("constant-factor",)
 for op in ("softmax", "batch_norm"):
     half_fault(f"{op}-noisy", op, store=jittered)
 half_fault("declares-rounds-once", "hswish", None, Stepwise, accuracy=("rounds-once",))

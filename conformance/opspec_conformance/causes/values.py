@@ -19,6 +19,8 @@ _OVERFLOW = Cause("early-overflow", "an intermediate value overflows, though the
 _ZEROS = Cause("all-zeros", "a result is all zeros")
 _FACTOR = Cause("constant-factor", "a result is off by a constant factor")
 _TELLING_ZEROS = 3
+_TELLING_VALUES = 4  # any one value is off by some factor, so others must confirm it
+_SURE = 4  # times its bound, from which a value can show a factor
 
 
 def theories(op: Op) -> Iterator[Theory]:
@@ -84,10 +86,13 @@ def _scaled(call: Call, actual: Tensors, expect: Expect) -> Prediction | None:
     for name, right in _wrong(found, actual).items():
         got = widen(actual[name])
         known = np.isfinite(right.value) & np.isfinite(got) & np.isfinite(right.bound)
-        # From the element that its bound pins down best.
         sureness = np.where(known, np.abs(right.value) / (right.bound + 1e-300), 0.0)
+        if np.unique(np.abs(right.value[sureness > _SURE])).size < _TELLING_VALUES:
+            continue
+        # From the wrong element that its bound pins down best, so that right ones can refute it.
+        sureness = np.where(right.share_of_bound(actual[name]) > 1, sureness, 0.0)
         best = np.unravel_index(sureness.argmax(), sureness.shape)
-        if not sureness[best] > 4 or got[best] == 0:
+        if not sureness[best] > _SURE or got[best] == 0:
             continue
         factor, u = got[best] / right.value[best], FORMATS[right.dtype].u
         doubt = 1 / sureness[best] + u

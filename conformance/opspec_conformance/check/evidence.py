@@ -203,6 +203,8 @@ def _answers_refutations(hearing: Hearing, heard: Sequence[Hearing]) -> bool:
         else:
             left.append(case)
     hearing.contested = bool(left)
+    if hearing.describes and not hearing.variants[0].proven:
+        return not left  # it was fitted to the results, and some small form always obliges
     # A second fault has a code path of its own. A near miss shows in some dtypes or values.
     return not left or (len(hearing.fits) > 2 and set_apart(list(hearing.fits), left))
 
