@@ -41,6 +41,8 @@ def statuses(backend, op, *accept, **options):
             "variance-over-n-plus-1",
             "linear-keeps-12-bits",
         ),
+        *("labels-8-bit", "leaky-slope-halved", "float64-noise", "eps-outside-root"),
+        *("pool-padding-swapped", "pool-ignores-dilation"),
     ],
 )
 def test_a_fault_is_one_group_with_the_right_name_or_none(name):

@@ -146,6 +146,7 @@ def _hear(examined: Sequence[Witness]) -> list[Hearing]:
 def _hearing(first: Theory, call: Call, examined: Sequence[Witness]) -> Hearing:
     hearing = Hearing(first.cause, [t for t in theories_of(call.op) if t.cause == first.cause])
     used = [first]
+    silent: list[Witness] = []
     for case in examined:
         trial, refuted = _trial(case), False
         others = (t for t in hearing.variants if t not in used and trial.may_fit(t))
@@ -157,7 +158,13 @@ def _hearing(first: Theory, call: Call, examined: Sequence[Witness]) -> Hearing:
                 break
             refuted |= weight.relation is Relation.REFUTED and theory in used
         else:
-            hearing.refuting += [case] * refuted
+            (hearing.refuting if refuted else silent).append(case)
+    hearing.excused = [
+        case
+        for case in (*hearing.refuting, *silent)
+        if any(map(_trial(case).is_beyond, hearing.used))
+    ]
+    hearing.refuting = [case for case in hearing.refuting if case not in hearing.excused]
     if hearing.describes:  # a description must hold wherever the same thing goes wrong
         looks = {_look(case) for case in hearing.fits}
         misfits = [c for c in examined if c not in hearing.fits and _look(c) in looks]

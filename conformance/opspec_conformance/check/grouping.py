@@ -72,6 +72,8 @@ def _named(hearings: Sequence[Hearing]) -> list[Cluster]:
         own = [case for case in one.fits if case not in claimed]
         if not one.is_proved_by(own):
             continue
+        if one.describes and not one.variants[0].proven and 2 * len(own) < len(one.fits):
+            continue  # mostly a second description of what a cause explains
         claimed.update(own)
         equals = [h for h in hearings if rank(h) == rank(one) and h.fits.keys() >= set(own)]
         if len(equals) > 1:

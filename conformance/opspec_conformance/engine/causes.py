@@ -8,13 +8,22 @@ from itertools import combinations
 
 import numpy as np
 
+from opspec.errors import SpecError
 from opspec.expected import Expected, is_gradient
 from opspec.spec.call import Call
 from opspec.spec.chain import Chain
 from opspec.spec.dtypes import FORMATS, Array, round_to, widen
 from opspec_conformance.causes.catalogue import theories_of
 from opspec_conformance.causes.cause import Cause
-from opspec_conformance.causes.theory import Expect, Prediction, Tensors, Theory, evaluate, moved
+from opspec_conformance.causes.theory import (
+    Expect,
+    Prediction,
+    Stage,
+    Tensors,
+    Theory,
+    evaluate,
+    moved,
+)
 from opspec_conformance.engine.controls import stages_alone
 from opspec_conformance.engine.judge import Results, expected_for, judge
 from opspec_conformance.engine.outcome import Finding, Kind
@@ -130,6 +139,15 @@ class Trial:
         if not np.isfinite([fault.actual, fault.expected, value]).all():
             return bool(np.isfinite(float(stored)) == np.isfinite(fault.actual))
         return bool(abs(value - fault.actual) < abs(fault.expected - fault.actual))
+
+    def is_beyond(self, theory: Theory) -> bool:
+        """Whether the cause turns this into a call that the spec refuses: any result may come."""
+        try:
+            with np.errstate(all="ignore"):
+                theory.model(self.call, self.actual, lambda call: self.right)
+        except _DOES_NOT_APPLY as error:
+            return theory.stage is Stage.INPUTS and isinstance(error, SpecError)
+        return False
 
     def weigh(self, theory: Theory) -> Weight:
         found = predict([theory], self.call, self.actual, self._expect) if self.is_open else None
