@@ -171,6 +171,8 @@ for _name, _wrap in {"shared": Box, "writable": lambda a: WritableBox(a.copy())}
         from_numpy=staticmethod(_wrap),
     )
 fault("cache-outlives-its-tensor", "linear", "updates", None, Boxed, weight=by_id)
+# Whether an address comes again is up to the allocator, so a repeat can pass.
+FAULTS["cache-outlives-its-tensor"].also = ("stale-address", "intermittent")
 
 
 # Damage next door
@@ -227,6 +229,9 @@ fault(
     "incoming gradient",
     **scribbling("softmax_grad", lambda x: 7),
 )
+# Where the input is a view, the stray write lands beside its elements, and is reported so.
+for _name in ("writes-past-the-end", "writes-before-the-start"):
+    FAULTS[_name].also = ("broken-contract",)
 fault("in-place-kernel-fills-gaps", "inplace_abn", "memory", "between", inplace_abn=fills_gaps)
 fault(
     "tail-is-read-and-masked",
