@@ -141,7 +141,7 @@ def test_one_op_on_a_frameworks_base_class(tmp_path):
 
 MARKED = """
 import pytest
-from support.faulty_sequences import FAULTS
+from support.power import FAULTS
 from support.sequential import Fusing
 import numpy as np
 

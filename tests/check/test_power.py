@@ -5,9 +5,9 @@ import itertools
 import pytest
 
 from opspec_conformance.engine.assess import Assessor
-from support.faulty import FAULTS, Fault
 from support.plain import Plain
-from support.power import catches
+from support.planting import Fault
+from support.power import FAULTS, catches
 
 pytestmark = pytest.mark.slow
 

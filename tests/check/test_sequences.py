@@ -25,10 +25,9 @@ from opspec_conformance.formats.tensorfile import read_tensors, write_tensors
 from opspec_conformance.workers.target import Profile, Target
 from support import sequential
 from support.commands import run
-from support.faulty import FAULTS
 from support.faulty_sequences import racing
 from support.plain import Plain
-from support.power import catches
+from support.power import FAULTS, catches
 
 
 def outcomes(backend, strata, ops=(), dtypes=FLOATS):

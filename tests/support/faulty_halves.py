@@ -4,8 +4,8 @@ import numpy as np
 
 from opspec.ops import OPS
 from opspec.spec.dtypes import HALVES
-from support.faulty import FAULTS, fault
 from support.plain import Plain, storing
+from support.planting import FAULTS, fault
 from support.stepwise import Stepwise, StepwiseAutodiff, StepwiseReciprocals
 
 ROUNDING_OPS = (*Stepwise.differs_in, "add", "pad", "max_pool2d")

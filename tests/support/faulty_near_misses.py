@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from support.faulty import FAULTS, around, fault, named, with_attrs, with_result
 from support.plain import Plain
+from support.planting import FAULTS, around, fault, named, with_attrs, with_result
 
 _others = set(FAULTS)
 

@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from support.faulty import FAULTS, Fault
 from support.plain import Plain
+from support.planting import FAULTS, Fault
 from support.sequential import Box, Boxed, Caching, Fusing, Tracing
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from opspec.ops import OPS
 from opspec.spec.op import describe
-from support.faulty import FAULTS, around
+from support.planting import FAULTS, around
 
 
 def facts(op, infos, attrs):

@@ -18,7 +18,7 @@ from opspec_conformance.cases.plan import Selection, plan
 from opspec_conformance.engine.assess import Assessor
 from opspec_conformance.engine.outcome import Status
 from support.correct import CORRECT
-from support.faulty import FAULTS
+from support.planting import FAULTS
 
 for module in pkgutil.iter_modules(support.__path__):
     if module.name.startswith("faulty_"):  # each adds to FAULTS
