@@ -12,8 +12,7 @@ ROUNDING_OPS = (*Stepwise.differs_in, "add", "pad", "max_pool2d")
 
 
 def half_fault(name, op, cause=None, base=Plain, dtype="bfloat16", **members):
-    fault(name, op, cause, base, dtypes=(dtype,), **members)
-    FAULTS[name].stratum = "rounding"
+    fault(name, op, cause, base, stratum="rounding", dtypes=(dtype,), **members)
 
 
 def truncate(x, dtype):

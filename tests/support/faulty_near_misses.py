@@ -5,8 +5,6 @@ import numpy as np
 from support.plain import Plain
 from support.planting import FAULTS, around, fault, named, with_attrs, with_result
 
-_others = set(FAULTS)
-
 
 def off_by_ulps(y, ulps):
     return (
@@ -90,5 +88,3 @@ around(
     "linear",
     lambda run, x, w, b: run(x, w, b if b is None else b / b.dtype.type(2)),
 )
-
-NEAR_MISSES = [name for name in FAULTS if name not in _others]

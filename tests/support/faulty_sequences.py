@@ -6,13 +6,8 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from support.plain import Plain
-from support.planting import FAULTS, Fault
+from support.planting import FAULTS, fault
 from support.sequential import Box, Boxed, Caching, Fusing, Tracing
-
-
-def fault(name, op, stratum, cause, base=Plain, **members):
-    FAULTS[name] = Fault(op, type(name, (base,), {"name": name, **members}), cause, stratum=stratum)
-
 
 # Fusion
 
@@ -26,7 +21,7 @@ def pool_folding(op):
 
 
 def fusion(name, op, **members):
-    fault(name, op, "chains", "a compiled chain", Fusing, **members)
+    fault(name, op, "a compiled chain", Fusing, stratum="chains", **members)
 
 
 fusion("pad-folded-evenly", "conv2d", merged=lambda self, w, p: np.add(w, p)[:, ::-1])
@@ -82,14 +77,19 @@ def first_shapes(axes):
 
 
 fault(
-    "graph-keeps-its-batch", "linear", "chains", "another shape", Fusing, fitted=first_shapes([0])
+    "graph-keeps-its-batch",
+    "linear",
+    "another shape",
+    Fusing,
+    stratum="chains",
+    fitted=first_shapes([0]),
 )
 fault(
     "graph-keeps-its-image",
     "global_avg_pool2d",
-    "chains",
     "another shape",
     Fusing,
+    stratum="chains",
     fitted=first_shapes([2, 3]),
 )
 
@@ -101,7 +101,7 @@ def subset(name, op, change):
     def pull(self, op, needed, *tensors, **attrs):
         return change(needed, *Tracing.pull(self, op, needed, *tensors, **attrs))
 
-    fault(name, op, "subsets", "not some without", Tracing, pull=pull)
+    fault(name, op, "not some without", Tracing, stratum="subsets", pull=pull)
 
 
 def zero_unless(holds, array):
@@ -126,7 +126,7 @@ subset("second-operand-alone", "add", lambda n, x, y: (x, zero_unless(n[0], y)))
 
 
 def stale(name, op, **members):
-    fault(name, op, "updates", "update in place", Caching, **members)
+    fault(name, op, "update in place", Caching, stratum="updates", **members)
 
 
 def folded_once(self, x, weight, bias, mean, variance, *, training, **attrs):
@@ -165,12 +165,12 @@ for _name, _wrap in {"shared": Box, "writable": lambda a: WritableBox(a.copy())}
     fault(
         f"{_name}-box-cached",
         "linear",
-        "updates",
         "update in place",
         Boxed,
+        stratum="updates",
         from_numpy=staticmethod(_wrap),
     )
-fault("cache-outlives-its-tensor", "linear", "updates", None, Boxed, weight=by_id)
+fault("cache-outlives-its-tensor", "linear", None, Boxed, stratum="updates", weight=by_id)
 # Whether an address comes again is up to the allocator, so a repeat can pass.
 FAULTS["cache-outlives-its-tensor"].also = ("stale-address", "intermittent")
 
@@ -214,37 +214,44 @@ def works_in_result(self, grad, x):
     return Plain.sigmoid_grad(self, grad, x)
 
 
-fault("writes-past-the-end", "relu", "sizes", "past the end", **scribbling("relu", lambda x: 1))
+fault(
+    "writes-past-the-end",
+    "relu",
+    "past the end",
+    stratum="sizes",
+    **scribbling("relu", lambda x: 1),
+)
 fault(
     "writes-before-the-start",
     "elu",
-    "sizes",
     "before the start",
+    stratum="sizes",
     **scribbling("elu", lambda x: -x.size),
 )
 fault(
     "writes-past-the-gradient",
     "softmax",
-    "sizes",
     "incoming gradient",
+    stratum="sizes",
     **scribbling("softmax_grad", lambda x: 7),
 )
 # Where the input is a view, the stray write lands beside its elements, and is reported so.
 for _name in ("writes-past-the-end", "writes-before-the-start"):
     FAULTS[_name].also = ("broken-contract",)
-fault("in-place-kernel-fills-gaps", "inplace_abn", "memory", "between", inplace_abn=fills_gaps)
+fault(
+    "in-place-kernel-fills-gaps", "inplace_abn", "between", stratum="memory", inplace_abn=fills_gaps
+)
 fault(
     "tail-is-read-and-masked",
     "hswish",
-    "sizes",
-    None,
+    stratum="sizes",
     hswish=lambda self, x: Plain.hswish(self, x) + (0 * beyond(x, 1)[0]).astype(x.dtype),
 )
 fault(
     "backward-works-in-the-result",
     "sigmoid",
-    "sizes",
     "backward pass",
+    stratum="sizes",
     sigmoid=keeps_result,
     sigmoid_grad=works_in_result,
 )
@@ -266,5 +273,5 @@ def racing(method, size):
     return {method: run}
 
 
-fault("race-in-forward", "add", "large", "some runs", **racing("add", 1 << 19))
-fault("race-in-backward", "relu", "large", "some runs", **racing("relu_grad", 1 << 19))
+fault("race-in-forward", "add", "some runs", stratum="large", **racing("add", 1 << 19))
+fault("race-in-backward", "relu", "some runs", stratum="large", **racing("relu_grad", 1 << 19))

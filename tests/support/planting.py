@@ -35,8 +35,8 @@ class Planted(Exception):
 FAULTS = {}
 
 
-def fault(name, op, cause=None, base=Plain, **members):
-    FAULTS[name] = Fault(op, type(name, (base,), {"name": name, **members}), cause)
+def fault(name, op, cause=None, base=Plain, stratum=None, **members):
+    FAULTS[name] = Fault(op, type(name, (base,), {"name": name, **members}), cause, stratum=stratum)
 
 
 def around(name, method, change, cause=None):
@@ -88,3 +88,15 @@ def raising(name, method, when):
 def named(name, function):
     function.__name__ = name
     return storing(function)
+
+
+def zeroed(index):
+    def change(y):
+        y[index] = 0
+        return y
+
+    return change
+
+
+def is_nhwc(*tensors, layout, **attrs):
+    return layout == "NHWC"
