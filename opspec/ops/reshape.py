@@ -17,6 +17,7 @@ class Reshape(Op):
     """
 
     name = "reshape"
+    moves_data = True
     attributes: ClassVar = {"shape": "The new sizes, of which one may be -1."}
     rules: ClassVar = {
         "shape": "shape holds sizes of 0 or more, and at most one -1",

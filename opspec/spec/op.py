@@ -64,6 +64,8 @@ class Op:
     added: ClassVar[dict[str, Any]] = {}
     # Whether the activations may come in any order.
     commutes: ClassVar[bool] = False
+    # Whether the result is just the input's elements, rearranged or cast, whoever computes it.
+    moves_data: ClassVar[bool] = False
     autocast: ClassVar[Autocast] = Autocast.NONE
     # Compensated and running sums turn an infinite term into NaN, which such an op accepts.
     sums_terms: ClassVar[bool] = False

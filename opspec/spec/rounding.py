@@ -12,7 +12,7 @@ from opspec.spec.dtypes import FORMATS, Array, round_to, summing_dtype
 
 UNSPECIFIED = math.inf
 ROUNDS_ONCE = "rounds-once"
-ACCURACIES = (ROUNDS_ONCE, "tf32", "winograd")
+ACCURACIES = (ROUNDS_ONCE, "tf32", "winograd", "fft", "fast-math")
 
 # TF32 keeps ten fraction bits, and hardware may truncate rather than round.
 _TF32_ERROR = 2.0**-10

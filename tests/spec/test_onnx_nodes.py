@@ -1,14 +1,10 @@
 """The reference against every ONNX node test that the spec can express."""
 
-import importlib
-from collections import Counter
-
 import numpy as np
-import onnx
 import pytest
-from onnx.backend.test.case import node
 
 import opspec
+from support.onnx_nodes import run_node_tests
 
 MODULES = (
     *("hardswish", "conv", "pad", "maxpool", "averagepool", "batch_normalization"),
@@ -108,7 +104,7 @@ TRANSLATIONS = {
     "Elu": lambda a, x: opspec.elu(x, alpha=a.get("alpha", 1.0)),
     "Sigmoid": lambda a, x: opspec.sigmoid(x),
     "Softmax": lambda a, x: opspec.softmax(x, axis=a.get("axis", -1)),
-    "Add": lambda a, x, y: opspec.add(*np.broadcast_arrays(x, y)),
+    "Add": lambda a, x, y: opspec.add(*np.broadcast_arrays(x, y)) if x.dtype.kind == "f" else None,
     "Reshape": reshape,
     "Gemm": gemm,
     "GlobalAveragePool": lambda a, x: opspec.global_avg_pool2d(x)[:, :, None, None],
@@ -116,28 +112,13 @@ TRANSLATIONS = {
 }
 
 
+def on_floats(translation):
+    """The integer tests of Pad and MaxPool hold values that float64 keeps exactly."""
+    return lambda a, x, *others: translation(a, x if x.dtype.kind == "f" else 1.0 * x, *others)
+
+
 def test_every_applicable_node_test():
-    for module in MODULES:
-        importlib.import_module(f"{node.__name__}.{module}")
-    ran = Counter()
-    for case in node._NodeTestCases:
-        first, *more = case.model.graph.node
-        if more or first.op_type not in TRANSLATIONS:
-            continue
-        attrs = {a.name: onnx.helper.get_attribute_value(a) for a in first.attribute}
-        ((inputs, outputs),) = case.data_sets
-        given = map(np.asarray, inputs)
-        x, *others = (next(given) if name else None for name in first.input)
-        # The integer tests of Pad and MaxPool hold values that float64 keeps exactly.
-        if x.dtype.kind != "f" and first.op_type == "Add":
-            continue
-        got = TRANSLATIONS[first.op_type](attrs, x if x.dtype.kind == "f" else 1.0 * x, *others)
-        if got is not None:
-            ran[first.op_type] += 1
-            for ours, theirs in zip(
-                got if isinstance(got, tuple) else (got,), outputs, strict=False
-            ):
-                assert ours.shape == np.shape(theirs), case.name
-                np.testing.assert_allclose(ours, theirs, case.rtol, 1e-6, err_msg=case.name)
+    translations = {name: on_floats(one) for name, one in TRANSLATIONS.items()}
+    ran = run_node_tests(MODULES, translations | {"Add": TRANSLATIONS["Add"]})
     assert ran.keys() == TRANSLATIONS.keys()
     assert sum(ran.values()) >= 90

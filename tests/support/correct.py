@@ -13,6 +13,8 @@ SUMMING = (
     "softmax",
     "cross_entropy",
     "global_avg_pool2d",
+    *("matmul", "attention", "conv_transpose2d", "log_softmax"),
+    *("layer_norm", "rms_norm", "group_norm"),
 )
 NORMS = ("batch_norm", "inplace_abn")
 
@@ -27,7 +29,7 @@ class Sequential(Plain):
             return x.sum(axis, keepdims=True)
         return np.cumsum(x, axis).take([-1], axis)
 
-    def matmul(self, a, b):
+    def product(self, a, b):
         if a.size * b.shape[-1] > 2e6:
             return np.einsum("...ij,...jk->...ik", a, b, optimize=False)
         return self.total(a[..., None] * b[..., None, :, :], -2)[..., 0, :]
@@ -153,11 +155,11 @@ class FlushedCompare(Plain):
 class Tf32(Plain):
     """Truncates float32 operands to ten fraction bits, and says so."""
 
-    differs_in = ("conv2d", "linear")
+    differs_in = ("conv2d", "linear", "matmul", "attention", "conv_transpose2d")
     dtypes = ("float32",)
     accuracy = ("tf32",)
 
-    def matmul(self, a, b):
+    def product(self, a, b):
         a, b = ((np.array(x).view(np.uint32) & 0xFFFFE000).view(np.float32) for x in (a, b))
         return a @ b
 

@@ -20,12 +20,12 @@ def middle_tie(self, values, numbers, nowhere):
 
 
 def with_bits(kept):
-    def matmul(self, a, b):
+    def product(self, a, b):
         mask = np.uint32(0xFFFFFFFF << 23 - kept & 0xFFFFFFFF)
         a, b = ((np.array(x).view(np.uint32) & mask).view(np.float32) for x in (a, b))
         return a @ b
 
-    return matmul
+    return product
 
 
 def overflowing_gradient(run, grad, x, *others, **attrs):
@@ -76,8 +76,8 @@ fault("pool-starts-at-minus-1", "max_pool2d", lowest=-1)
 fault("pool-pads-with-minus-1", "max_pool2d", padding_value=-1)
 around("relu-slope-2-at-0", "relu_grad", lambda run, g, x: (np.where(x == 0, g + g, run(g, x)[0]),))
 around("relu-nan-gives-7", "relu", lambda run, x: np.where(np.isnan(x), x.dtype.type(7), run(x)))
-fault("linear-keeps-12-bits", "linear", matmul=with_bits(12), **FLOAT32)
-fault("linear-keeps-7-bits", "linear", matmul=with_bits(7), **FLOAT32)
+fault("linear-keeps-12-bits", "linear", product=with_bits(12), **FLOAT32)
+fault("linear-keeps-7-bits", "linear", product=with_bits(7), **FLOAT32)
 with_result(
     "float64-noise", "sigmoid", lambda y: off_by_ulps(y, 0.5), when=lambda x: x.dtype == np.float64
 )

@@ -24,7 +24,7 @@ fault(
     "half-matmul",
     "linear",
     "narrow-sums",
-    matmul=lambda self, a, b: (
+    product=lambda self, a, b: (
         half_total(self, a[..., None] * b, 1)[:, 0] if a.size * b.shape[1] < 1e6 else a @ b
     ),
 )

@@ -12,7 +12,7 @@ from opspec_conformance.cases import Family
 class Mul(Op):
     """`x * y`."""
 
-    name = "mul"
+    name = "times"
     takes = (Input("x", "A tensor."), Input("y", "Another of that shape."))
     commutes, autocast = True, Autocast.WIDEST
 
@@ -39,7 +39,7 @@ class Mul(Op):
 class Greater(Mul):
     """`x > y`, as booleans."""
 
-    name = "greater"
+    name = "exceeds"
     commutes = False
 
     def result_dtype(self, x, y):
@@ -55,7 +55,7 @@ class Greater(Mul):
 class Concat(Op):
     """Joins tensors along their first axis."""
 
-    name = "concat"
+    name = "stack_rows"
     takes = (Input("xs", "Tensors that differ only in their first size.", variadic=True),)
 
     def arguments(self, *xs):
@@ -84,7 +84,7 @@ class Concat(Op):
 class Embedding(Op):
     """The rows of `table` that `ids` name."""
 
-    name = "embedding"
+    name = "look_up"
     takes = (Input("ids", "Rows.", Role.INDEX), Input("table", "A matrix.", Role.PARAMETER))
     rules: ClassVar = {"range": "every id names a row"}
 
@@ -151,50 +151,50 @@ class LookedUp(Rows):
         arrays["ids"] %= 4
 
 
-mul, greater, concat, embedding = Mul(), Greater(), Concat(), Embedding()
-mul_cases, greater_cases = Rows("mul"), Rows("greater")
-concat_cases, embedding_cases = Joined("concat"), LookedUp("embedding")
-NAMES = ("mul", "greater", "concat", "embedding")
+times, exceeds, stack_rows, look_up = Mul(), Greater(), Concat(), Embedding()
+times_cases, exceeds_cases = Rows("times"), Rows("exceeds")
+stack_rows_cases, look_up_cases = Joined("stack_rows"), LookedUp("look_up")
+NAMES = ("times", "exceeds", "stack_rows", "look_up")
 
 
 class Right(opspec.Backend):
     name, dtypes = "right", ("float32",)
 
-    def mul(self, x, y):
+    def times(self, x, y):
         return x * y
 
-    def mul_grad(self, grad, x, y):
+    def times_grad(self, grad, x, y):
         return grad * y, grad * x
 
-    def greater(self, x, y):
+    def exceeds(self, x, y):
         return x > y
 
-    def concat(self, *xs):
+    def stack_rows(self, *xs):
         return np.concatenate(xs)
 
-    def concat_grad(self, grad, *xs):
-        return concat.backward(grad, *xs)
+    def stack_rows_grad(self, grad, *xs):
+        return stack_rows.backward(grad, *xs)
 
-    def embedding(self, ids, table):
+    def look_up(self, ids, table):
         return table[ids]
 
-    def embedding_grad(self, grad, ids, table):
-        return (embedding.backward(grad, ids, table)[0].astype(table.dtype),)
+    def look_up_grad(self, grad, ids, table):
+        return (look_up.backward(grad, ids, table)[0].astype(table.dtype),)
 
 
 class Wrong(Right):
     name = "wrong"
 
-    def mul_grad(self, grad, x, y):
+    def times_grad(self, grad, x, y):
         return grad * x, grad * y
 
-    def greater(self, x, y):
+    def exceeds(self, x, y):
         return x >= y
 
-    def concat(self, *xs):
+    def stack_rows(self, *xs):
         return np.concatenate((*xs[2:], *xs[:2]))
 
-    def embedding_grad(self, grad, ids, table):
+    def look_up_grad(self, grad, ids, table):
         total = np.zeros_like(table)
         total[ids] = grad  # a repeated id keeps only its last gradient
         return (total,)

@@ -3,41 +3,16 @@
 Each step is a small method, so that a subclass can round it differently or get it wrong.
 """
 
-import functools
-
 import numpy as np
 
 import opspec
-from opspec.ops import OPS
 from opspec.spec.dtypes import FLOATS, name_of
-
-
-def storing(method):
-    """Compute in the working type, and store each result in the type of its input."""
-    name = method.__name__
-    op = OPS[name.removesuffix("_grad")]
-
-    @functools.wraps(method)
-    def run(self, *tensors, **attrs):
-        inputs = tensors[1:] if name != op.name else tensors
-        self.stored = inputs[0].dtype
-        with np.errstate(all="ignore"):
-            result = method(self, *(self.read(tensor) for tensor in tensors), **attrs)
-            if name == op.name and len(op.outputs) == 1:
-                return self.store(result, self.stored)
-            likes = inputs if name != op.name else (inputs[0], *inputs[3:])
-            pairs = zip(result, likes, strict=False)
-            return tuple(None if like is None else self.store(r, like.dtype) for r, like in pairs)
-
-    return run
-
-
-def to_first(x, layout):
-    return x if layout == "NCHW" else np.moveaxis(x, -1, 1)
-
-
-def to_layout(x, layout):
-    return x if layout == "NCHW" else np.moveaxis(x, 1, -1)
+from support.plain_attention import PlainAttention
+from support.plain_gates import PlainGates
+from support.plain_kit import storing, to_first, to_layout
+from support.plain_lookup import PlainLookup
+from support.plain_norms import PlainNorms
+from support.plain_upsampling import PlainUpsampling
 
 
 def taps(padded, kernel, stride, dilation, size):
@@ -48,7 +23,7 @@ def taps(padded, kernel, stride, dilation, size):
     return np.moveaxis(padded[:, :, rows, columns], 2, 0)
 
 
-class Plain(opspec.Backend):
+class Plain(PlainAttention, PlainNorms, PlainGates, PlainLookup, PlainUpsampling, opspec.Backend):
     name = "plain"
     dtypes = FLOATS
 
@@ -66,7 +41,7 @@ class Plain(opspec.Backend):
     def mean(self, x, axis):
         return self.total(x, axis) / x.shape[axis]
 
-    def matmul(self, a, b):
+    def product(self, a, b):
         return a @ b
 
     @storing
@@ -161,14 +136,14 @@ class Plain(opspec.Backend):
 
     @storing
     def linear(self, x, weight, bias):
-        y = self.matmul(x.reshape(-1, x.shape[-1]), weight.T).reshape(*x.shape[:-1], len(weight))
+        y = self.product(x.reshape(-1, x.shape[-1]), weight.T).reshape(*x.shape[:-1], len(weight))
         return y if bias is None else y + bias
 
     @storing
     def linear_grad(self, grad, x, weight, bias):
         grad, rows = grad.reshape(-1, len(weight)), x.reshape(-1, x.shape[-1])
-        dx = self.matmul(grad, weight).reshape(x.shape)
-        return dx, self.matmul(grad.T, rows), self.total(grad, 0)[0]
+        dx = self.product(grad, weight).reshape(x.shape)
+        return dx, self.product(grad.T, rows), self.total(grad, 0)[0]
 
     @storing
     def global_avg_pool2d(self, x, layout):
@@ -298,7 +273,7 @@ class Plain(opspec.Backend):
     @storing
     def conv2d(self, x, weight, bias, layout, **attrs):
         columns, size = self.columns(to_first(x, layout), 0, weight.shape[2:], **attrs)
-        y = self.matmul(weight.reshape(len(columns), -1, columns.shape[1]), columns)
+        y = self.product(weight.reshape(len(columns), -1, columns.shape[1]), columns)
         y = y.reshape(len(weight), len(x), *size).swapaxes(0, 1)
         return to_layout(y if bias is None else y + bias[:, None, None], layout)
 
@@ -311,10 +286,10 @@ class Plain(opspec.Backend):
         )
         grad = to_first(grad, layout).swapaxes(0, 1)
         grad = grad.reshape(groups, len(weight) // groups, columns.shape[2])
-        parts = self.matmul(weight.reshape(groups, -1, columns.shape[1]).swapaxes(1, 2), grad)
+        parts = self.product(weight.reshape(groups, -1, columns.shape[1]).swapaxes(1, 2), grad)
         return (
             to_layout(self.route(x.size, index, parts).reshape(x.shape), layout),
-            self.matmul(grad, columns.swapaxes(1, 2)).reshape(weight.shape),
+            self.product(grad, columns.swapaxes(1, 2)).reshape(weight.shape),
             self.total(grad, 2).ravel(),
         )
 

@@ -1,9 +1,7 @@
 """The suite's score. From the tests folder: `python -m support.power --help`."""
 
 import argparse
-import importlib
 import math
-import pkgutil
 import sys
 import time
 import zlib
@@ -17,12 +15,10 @@ from opspec.ops import OPS
 from opspec_conformance.cases.plan import Selection, plan
 from opspec_conformance.engine.assess import Assessor
 from opspec_conformance.engine.outcome import Status
-from support.correct import CORRECT
 from support.planting import FAULTS
 
-for module in pkgutil.iter_modules(support.__path__):
-    if module.name.startswith("faulty_"):  # each adds to FAULTS
-        importlib.import_module(f"support.{module.name}")
+support.modules("faulty_")  # each adds to FAULTS
+CORRECT = [backend for module in support.modules("correct") for backend in module.CORRECT]
 
 # Cheap strata first, as the search stops at the first failure. Any other comes after them.
 ORDER = ("graph", "state", "attrs", "rounding", "memory", "sizes", "values", "random", "large")

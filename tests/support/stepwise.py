@@ -60,7 +60,7 @@ class Stepwise(Plain):
     def store(self, x, dtype):
         return super().store(np.asarray(x), dtype)
 
-    def matmul(self, a, b):
+    def product(self, a, b):
         return np.asarray(a) @ np.asarray(b)
 
     def norm_gradients(self, dz, unit, gain, training):

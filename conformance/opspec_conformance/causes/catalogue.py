@@ -1,6 +1,8 @@
 """Every cause that has an id, and each op's theories."""
 
 import functools
+import importlib
+import pkgutil
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -9,23 +11,17 @@ from opspec.files import InputError
 from opspec.ops import OPS
 from opspec.spec.chain import Chain
 from opspec.spec.op import Op
+from opspec_conformance import causes
 from opspec_conformance.cases.families import FAMILIES
-from opspec_conformance.causes import (
-    arguments,
-    classifier,
-    elementwise,
-    halves,
-    narrow_sums,
-    normalisation,
-    pad,
-    precision,
-    values,
-    windows,
-)
+from opspec_conformance.causes import arguments, halves, narrow_sums, precision, values
 from opspec_conformance.causes.cause import ENDINGS, Cause
 from opspec_conformance.causes.theory import Theory
 
-_OF_SOME_OPS = (classifier, elementwise, normalisation, pad, windows)
+_MODULES = (
+    importlib.import_module(f"{causes.__name__}.{module.name}")
+    for module in pkgutil.iter_modules(causes.__path__)
+)
+_OF_SOME_OPS = [module for module in _MODULES if hasattr(module, "BY_OP")]
 _OF_ANY_OP = (arguments, precision, narrow_sums, halves, values)
 
 

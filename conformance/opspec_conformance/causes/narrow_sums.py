@@ -25,12 +25,12 @@ _ORDERS = ((1, True), (1, False), (16, False), (32, False), (32, True), (64, Fal
 _MANY_PRODUCTS = 1 << 21
 
 
-class _OtherOrder(Exception):
+class OtherOrder(Exception):
     """It is plain without the whole sum that this is not the backend's order."""
 
 
 @dataclass(frozen=True)
-class _Adder:
+class Adder:
     dtype: str
     block: int
     rounds_terms: bool
@@ -53,27 +53,32 @@ class _Adder:
         if len(left) > rows:
             own = self.total(left[0] * right[:, 0])[0]
             if first is None or abs(own - first) > abs(left[0] @ right[:, 0] - first) / 2:
-                raise _OtherOrder
+                raise OtherOrder
         parts = (left[start : start + rows] for start in range(0, len(left), rows))
         return np.concatenate([self.total(part[..., None] * right, 1)[:, 0] for part in parts])
 
 
-_Values = Callable[[Call, _Adder, Tensors], dict[str, Array]]
+Values = Callable[[Call, Adder, Tensors], dict[str, Array]]
 
 
 def theories(op: Op) -> Iterator[Theory]:
     if op.name in _BY_OP:
-        yield from (Theory(_NARROW, partial(_model, _BY_OP[op.name], *one)) for one in _ORDERS)
+        yield from narrow_sums(_BY_OP[op.name])
+
+
+def narrow_sums(values: Values) -> tuple[Theory, ...]:
+    """A theory for each order, from a function that computes an op's tensors with an `Adder`."""
+    return tuple(Theory(_NARROW, partial(_model, values, *order)) for order in _ORDERS)
 
 
 def _model(
-    values: _Values, block: int, rounds_terms: bool, call: Call, actual: Tensors, expect: Expect
+    values: Values, block: int, rounds_terms: bool, call: Call, actual: Tensors, expect: Expect
 ) -> Prediction | None:
     if call.dtype not in HALVES:
         return None
     try:
-        found = values(call, _Adder(call.dtype, block, rounds_terms), actual)
-    except _OtherOrder:
+        found = values(call, Adder(call.dtype, block, rounds_terms), actual)
+    except OtherOrder:
         return None
     right = expect(call)
     return right | {name: moved(right[name], found[name]) for name in found.keys() & right}
@@ -85,7 +90,7 @@ def _first(actual: Tensors, name: str, bias: Array | None = None) -> float | Non
     return float(actual[name].flat[0]) - (0.0 if bias is None else float(bias[0]))
 
 
-def _linear(call: Call, adder: _Adder, actual: Tensors) -> dict[str, Array]:
+def _linear(call: Call, adder: Adder, actual: Tensors) -> dict[str, Array]:
     x, weight, bias = map(widen, call.inputs)
     rows, found = x.reshape(-1, x.shape[-1]), {}
     if "y" in actual:
@@ -99,7 +104,7 @@ def _linear(call: Call, adder: _Adder, actual: Tensors) -> dict[str, Array]:
     return found
 
 
-def _conv2d(call: Call, adder: _Adder, actual: Tensors) -> dict[str, Array]:
+def _conv2d(call: Call, adder: Adder, actual: Tensors) -> dict[str, Array]:
     (x, weight, bias), layout, found = map(widen, call.inputs), call.attrs["layout"], {}
     if "y" in actual:
         axes = windows.window_axes(x.shape, kernel=weight.shape[2:], **call.attrs)
@@ -118,12 +123,12 @@ def _conv2d(call: Call, adder: _Adder, actual: Tensors) -> dict[str, Array]:
     return found
 
 
-def _global_mean(call: Call, adder: _Adder, actual: Tensors) -> dict[str, Array]:
+def _global_mean(call: Call, adder: Adder, actual: Tensors) -> dict[str, Array]:
     x = channels_first(widen(call.named["x"]), call.attrs["layout"])
     return {"y": adder.total(x.reshape(*x.shape[:2], -1))[..., 0] / math.prod(x.shape[2:])}
 
 
-def _window_mean(call: Call, adder: _Adder, actual: Tensors) -> dict[str, Array]:
+def _window_mean(call: Call, adder: Adder, actual: Tensors) -> dict[str, Array]:
     x, attrs = widen(call.named["x"]), call.attrs
     axes = windows.window_axes(x.shape, **attrs)
     taps = windows.gather(channels_first(x, attrs["layout"]), axes)
@@ -132,10 +137,10 @@ def _window_mean(call: Call, adder: _Adder, actual: Tensors) -> dict[str, Array]
     return {"y": into_layout(totals / counts, attrs["layout"])}
 
 
-def _window_maximum(call: Call, adder: _Adder, actual: Tensors) -> dict[str, Array]:
+def _window_maximum(call: Call, adder: Adder, actual: Tensors) -> dict[str, Array]:
     """Overlapping windows add their gradients to the winner's, one after another."""
     if call.grad is None or (adder.block, adder.rounds_terms) != _ORDERS[0]:
-        raise _OtherOrder
+        raise OtherOrder
     x, layout = widen(call.named["x"]), call.attrs["layout"]
     totals = np.zeros(x.size + 1, call.grad.dtype)
     winners = max_pool2d.OP.winners(x, **call.attrs)
@@ -144,18 +149,18 @@ def _window_maximum(call: Call, adder: _Adder, actual: Tensors) -> dict[str, Arr
     return {"grad_x": into_layout(planes, layout)}
 
 
-def _softmax(call: Call, adder: _Adder, actual: Tensors) -> dict[str, Array]:
+def _softmax(call: Call, adder: Adder, actual: Tensors) -> dict[str, Array]:
     axis = call.attrs["axis"]
     terms = np.exp(shifted(widen(call.named["x"]), axis))
     y, grad = terms / adder.total(terms, axis), widen(call.grad)
     return {"y": y} | ({} if grad is None else {"grad_x": y * (grad - adder.total(grad * y, axis))})
 
 
-def _normalised(call: Call, adder: _Adder, actual: Tensors) -> dict[str, Array]:
+def _normalised(call: Call, adder: Adder, actual: Tensors) -> dict[str, Array]:
     return normalisation.simulate(call, total=adder.total)
 
 
-_BY_OP: dict[str, _Values] = {
+_BY_OP: dict[str, Values] = {
     "linear": _linear,
     "conv2d": _conv2d,
     "global_avg_pool2d": _global_mean,

@@ -15,7 +15,7 @@ from opspec_conformance.causes.theory import Expect, Prediction, Stage, Tensors,
 
 _TF32 = Cause("tf32", 'operands are cut to TF32: turn it off, or declare accuracy = ("tf32",)')
 _FLOAT32 = Cause("through-float32", "a float64 value or attribute passes through float32")
-_MULTIPLYING = ("conv2d", "linear")
+_MULTIPLYING = ("conv2d", "linear", "matmul", "conv_transpose2d")
 # What is added to a float32's bits before the last 13 are cleared.
 _TF32_ROUNDINGS: tuple[Callable[[Array], Array | int], ...] = (
     lambda bits: 0,

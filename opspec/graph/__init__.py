@@ -1,0 +1,1 @@
+"""Computations spelled out in ops and primitives, which building does not execute."""

@@ -1,0 +1,5 @@
+"""The part of `Plain` that has matmul and attention."""
+
+
+class PlainAttention:
+    pass

@@ -1,0 +1,5 @@
+"""The part of `Plain` that has gelu, silu, tanh and hardsigmoid."""
+
+
+class PlainGates:
+    pass

@@ -1,0 +1,5 @@
+"""The part of `Plain` that has embedding and concat."""
+
+
+class PlainLookup:
+    pass

@@ -1,0 +1,5 @@
+"""The part of `Plain` that has conv_transpose2d and resize."""
+
+
+class PlainUpsampling:
+    pass
