@@ -6,13 +6,22 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from opspec.ops._standardisation import (
+    EPS_ATTRIBUTE,
+    EPS_RULE,
+    Standardised,
+    StandardisedError,
+    SteppedStandardised,
+    check_eps,
+    may_accompany,
+)
 from opspec.spec.attributes import LAYOUT_ATTRIBUTE, LAYOUT_RULE, check_layout, finite_number, flag
-from opspec.spec.dtypes import HALVES, Array
+from opspec.spec.dtypes import Array
 from opspec.spec.inputs import Autocast, Input, Role
 from opspec.spec.layout import channel_axis, channel_shape, other_axes
 from opspec.spec.op import Attrs, Op, TensorInfo
-from opspec.spec.rounding import UNSPECIFIED, Precision, finite, magnitude
-from opspec.spec.steps import Stepped, either
+from opspec.spec.rounding import Precision, magnitude
+from opspec.spec.steps import Stepped
 
 
 class Normalisation(Op):
@@ -26,7 +35,7 @@ class Normalisation(Op):
     attributes: ClassVar = LAYOUT_ATTRIBUTE | {
         "training": "Whether to use the batch's statistics, and update the running ones.",
         "momentum": "The weight of the batch in the new running statistics.",
-        "eps": "Added to the variance, inside the square root.",
+        **EPS_ATTRIBUTE,
     }
     autocast = Autocast.ACTIVATIONS
     sums_terms = True
@@ -37,7 +46,7 @@ class Normalisation(Op):
         "statistics": "running_mean and running_var come together, and eval mode needs them",
         "training": "training is True or False",
         "momentum": "momentum is a number from 0 to 1",
-        "eps": "eps is a finite number, 0 or more",
+        **EPS_RULE,
         "count": "training needs at least two values for each channel",
     }
 
@@ -51,8 +60,7 @@ class Normalisation(Op):
             if info is not None:
                 fits = info.shape == (x.shape[channel_axis(rank, layout)],)
                 self.require(fits, "per-channel", x=x, **{name: info}, layout=layout)
-                typed = info.dtype == x.dtype or (x.dtype in HALVES and info.dtype == "float32")
-                self.require(typed, "per-channel-dtype", x=x, **{name: info})
+                self.require(may_accompany(info, x), "per-channel-dtype", x=x, **{name: info})
         training = flag(self, "training", training)
         mean, variance = others[2:]
         complete = (mean is None) == (variance is None) and (training or mean is not None)
@@ -61,15 +69,14 @@ class Normalisation(Op):
         )
         momentum = finite_number(self, "momentum", momentum)
         self.require(0 <= momentum <= 1, "momentum", momentum=momentum)
-        eps = finite_number(self, "eps", eps)
-        self.require(eps >= 0, "eps", eps=eps)
+        eps = check_eps(self, eps)
         sizes = [x.shape[axis] for axis in other_axes(rank, layout)]
         if training and all(size is not None for size in sizes):
             self.require(math.prod(sizes) >= 2, "count", x=x, layout=layout)
         return {"training": training, "momentum": momentum, "eps": eps, "layout": layout}
 
 
-class Normalised:
+class Normalised(Standardised):
     """One call's `z = (x - mean) / sqrt(var + eps) * scale + bias`, with its derivatives.
 
     Per-channel values are kept in the shape that broadcasts against `x`.
@@ -90,28 +97,13 @@ class Normalised:
         unbiased: bool = True,
     ) -> None:
         shape = channel_shape(x.ndim, layout)
-        self.x, self.training, self.momentum, self.eps = x, training, momentum, eps
-        self.axes = other_axes(x.ndim, layout)
-        self.count = math.prod(x.shape[axis] for axis in self.axes)
+        self.momentum = momentum
         self.present = (scale is not None, bias is not None)
         self.scale = np.ones(()) if scale is None else scale.reshape(shape)
         self.bias = np.zeros(()) if bias is None else bias.reshape(shape)
         self.old = [old.reshape(shape) for old in (running_mean, running_var) if old is not None]
-        if training:
-            rough = self.average(x)
-            self.mean = rough + finite(self.average(x - rough))
-            self.var = self.average(np.square(x - self.mean))
-        else:
-            self.mean, self.var = self.old
+        super().__init__(x, other_axes(x.ndim, layout), eps, None if training else self.old)
         self.correction = self.count / (self.count - 1) if training and unbiased else 1.0
-        self.inverse_std = 1 / np.sqrt(self.var + eps)
-        self.unit = (x - self.mean) * self.inverse_std
-
-    def total(self, values: Array) -> Array:
-        return np.asarray(values.sum(self.axes, keepdims=True))
-
-    def average(self, values: Array) -> Array:
-        return self.total(values) / self.count
 
     @cached_property
     def z(self) -> Array:
@@ -127,55 +119,21 @@ class Normalised:
         return [((1 - self.momentum) * old + self.momentum * new).ravel() for old, new in pairs]
 
     def gradients(self, dz: Array) -> tuple[Any, ...]:
-        dscale, dbias = self.total(dz * self.unit), self.total(dz)
-        centred = dz - (dbias + self.unit * dscale) / self.count if self.training else dz
+        dx, dscale, dbias = self.pulled_back(dz, self.scale)
         return (
-            centred * (self.scale * self.inverse_std),
+            dx,
             dscale.ravel() if self.present[0] else None,
             dbias.ravel() if self.present[1] else None,
         )
 
 
-class NormalisedError:
-    """First-order errors of a `Normalised`.
-
-    They grow with |mean| / std but not with its square, so the folded form `x * a + b` passes and
-    one-pass variance does not.
-    """
-
+class NormalisedError(StandardisedError):
     def __init__(self, p: Precision, n: Normalised) -> None:
-        self.p, self.n = p, n
-        mean, var, size = magnitude(n.mean), magnitude(n.var), magnitude(n.x)
-        self.free: Array = np.zeros(mean.shape, bool)
-        self.mean = 2 * p.u * mean + p.flushed(n.mean)
-        self.var = 2 * p.u * var + p.flushed(n.var)
-        if n.training:
-            squares = np.square(finite(n.x - n.mean))
-            self.mean = self.mean + p.sum_error(n.x, n.axes) / n.count + n.average(p.flushed(n.x))
-            # Welford's update feeds the mean's error into the variance at first order.
-            moved = self.mean + p.u * (mean + np.sqrt(var))
-            self.var = self.var + p.sum_error(squares, n.axes) / n.count + p.sum_tiny
-            self.var = self.var + 2 * p.u * var + moved * (2 * np.sqrt(var) + moved)
-            overflows = np.isinf(p.unless_overflow(n.total(np.square(size)), 0.0))
-            self.free = np.isinf(n.x).any(n.axes, keepdims=True) | overflows
-        # The larger of the two one-sided changes: the variance cannot go below 0.
-        lowest, highest = np.maximum(var - self.var, 0) + n.eps, var + self.var + n.eps
-        ratios = np.sqrt((var + n.eps) / lowest) - 1, 1 - np.sqrt((var + n.eps) / highest)
-        self.relative_std = np.maximum(*ratios) + 5 * p.u
-        self.inverse_std = finite(n.inverse_std) * (1 + self.relative_std)
-        self.spread = (size + mean) * self.inverse_std
-        self.unit = (self.mean + p.flushed(n.x)) * self.inverse_std + 3 * p.u * self.spread
-        self.unit = self.unit + magnitude(n.unit) * self.relative_std
-
-    def _specified(self, error: Any, free: Any = False) -> Array:
-        return np.where(self.free | free, UNSPECIFIED, error)
+        super().__init__(p, n)
+        self.n = n
 
     def z(self) -> Array:
-        p, n = self.p, self.n
-        scale, unit = magnitude(n.scale), magnitude(n.unit)
-        error = scale * self.unit + (3 * p.u * scale + p.flushed(n.scale)) * unit
-        error = error + 2 * p.u * magnitude(n.bias) + p.flushed(n.bias)
-        return self._specified(p.unless_overflow(np.maximum(scale, 1) * self.spread, error))
+        return self.of_affine(self.n.scale, self.n.bias)
 
     def running(self) -> list[Any]:
         p, n = self.p, self.n
@@ -188,43 +146,25 @@ class NormalisedError:
             blend = 3 * p.u * magnitude(old) + (4 * p.u * n.momentum + p.sum_u) * magnitude(new)
             # With a weight of 0, a non-finite value may or may not be skipped.
             skipped = (n.momentum == 0) & ~np.isfinite(new) | (n.momentum == 1) & ~np.isfinite(old)
-            errors.append(self._specified(n.momentum * error + blend + p.flushed(old), skipped))
+            errors.append(self.specified(n.momentum * error + blend + p.flushed(old), skipped))
         return [error.ravel() for error in errors]
 
     def gradients(self, dz: Array, dz_error: Any, unit_error: Any = 0.0) -> tuple[Array, ...]:
         """The errors of dx, dscale and dbias, given those of `dz` and of recovering `unit`."""
-        p, n = self.p, self.n
-        size, unit, unit_error = magnitude(dz), magnitude(n.unit), self.unit + unit_error
-        dbias = p.sum_error(dz, n.axes) + n.total(dz_error)
-        # Summing over `spread` admits `sum(dz * x) - mean * sum(dz)`.
-        repeats = np.maximum(p.repeats(dz * n.unit, n.axes), p.repeats(dz * n.x, n.axes))
-        terms = n.total(size * self.spread)
-        dscale = p.unless_overflow(terms, p.sum_factor(n.count, repeats) * terms)
-        dscale = dscale + n.total((size + dz_error) * unit_error + (dz_error + p.u * size) * unit)
-
-        centred, error = size, dz_error
-        if n.training:
-            level, tilt = n.average(size), magnitude(n.average(dz * n.unit))
-            centred = size + level + unit * tilt
-            error = error + (dbias + (unit + unit_error) * dscale) / n.count + 2 * unit_error * tilt
-        gain = (magnitude(n.scale) + p.flushed(n.scale)) * self.inverse_std
-        dx = gain * (error + centred * (3 * self.relative_std + 6 * p.u))
-        dx = dx + p.flushed(n.scale) * self.inverse_std * centred
-
+        n = self.n
+        dx, dscale, dbias = self.pulled_back(dz, dz_error, self.unit + unit_error, n.scale)
         # Kernels group the terms differently, and an infinity then gives either sign or NaN.
         infinite = np.isinf(dz).any(n.axes, keepdims=True)
         odd_x = (~np.isfinite(n.x)).any(n.axes, keepdims=True)
         dx_free = infinite if n.training else ~np.isfinite(n.x) | ~np.isfinite(dz) & (n.scale == 0)
         return (
-            self._specified(dx, dx_free),
-            self._specified(dscale, infinite | np.isinf(n.x).any(n.axes, keepdims=True)).ravel(),
-            self._specified(dbias, odd_x & np.isnan(dz).any(n.axes, keepdims=True)).ravel(),
+            self.specified(dx, dx_free),
+            self.specified(dscale, infinite | np.isinf(n.x).any(n.axes, keepdims=True)).ravel(),
+            self.specified(dbias, odd_x & np.isnan(dz).any(n.axes, keepdims=True)).ravel(),
         )
 
 
-class SteppedNormalised:
-    """A `Normalised` as kernels compute it: centred first, or folded into `x * a + b`."""
-
+class SteppedNormalised(SteppedStandardised):
     def __init__(
         self,
         x: Stepped,
@@ -237,26 +177,15 @@ class SteppedNormalised:
         **_: Any,
     ) -> None:
         shape = channel_shape(x.value.ndim, layout)
-        self.x, self.training, self.axes = x, training, other_axes(x.value.ndim, layout)
-        self.scale = Stepped(x.p, 1.0) if scale is None else scale.reshape(shape)
-        self.bias = Stepped(x.p, 0.0) if bias is None else bias.reshape(shape)
-        self.mean = x.mean(self.axes) if training else running[0].reshape(shape)
-        centred = x - self.mean
-        var = (centred * centred).mean(self.axes) if training else running[1].reshape(shape)
-        self.inverse_std = (var + eps).sqrt().reciprocal()
-        self.gain = self.inverse_std * self.scale
-        folded = x * self.inverse_std - self.mean * self.inverse_std
-        self.unit = either(centred * self.inverse_std, folded)
-
-    def z(self) -> Stepped:
-        folded = self.x * self.gain + (self.bias - self.mean * self.gain)
-        return either(self.unit * self.scale + self.bias, folded)
+        scale, bias = (
+            None if vector is None else vector.reshape(shape) for vector in (scale, bias)
+        )
+        given = None if training else [old.reshape(shape) for old in running]
+        super().__init__(x, scale, bias, other_axes(x.value.ndim, layout), eps, given)
 
     def gradients(self, dz: Stepped, unit: Stepped) -> tuple[Stepped, Stepped, Stepped]:
         """dx, dscale and dbias, from the normalised `x` as the backward pass has it."""
-        # One more rounding of each term admits the longer chains of autodiff.
-        products, centred = (dz * unit).rounded(), dz.rounded(even_if_exact=True)
-        if self.training:
-            centred = centred - dz.mean(self.axes) - (unit * products.mean(self.axes)).rounded()
+        products = (dz * unit).rounded()
+        dx = self.projected(dz, unit, products) * self.gain
         dscale, dbias = products.sum(self.axes).rounded(), dz.sum(self.axes)
-        return centred * self.gain, dscale.reshape((-1,)), dbias.reshape((-1,))
+        return dx, dscale.reshape((-1,)), dbias.reshape((-1,))
