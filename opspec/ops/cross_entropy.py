@@ -66,14 +66,15 @@ class CrossEntropy(Op):
         losses = _row_losses(logits, labels)
         _, total = softmax.relative_errors(p, softmax.OP.forward(logits, axis=1), logits, 1)
         # The relative error of the sum is the absolute error of its logarithm.
-        rows = total.sum() + (p.exp_error + 3 * p.u) * magnitude(losses).sum()
+        rows = total.sum() + (p.exp_error + 3 * p.u + p.fast.division) * magnitude(losses).sum()
         return (rows + p.sum_error(losses, [0])[0]) / len(labels)
 
     def backward_error(
         self, p: Precision, grad: Array, logits: Array, labels: Array
     ) -> tuple[Array]:
         y, hot = softmax.OP.forward(logits, axis=1), _one_hot(logits, labels)
-        error = softmax.OP.forward_error(p, y, logits, axis=1) + 4 * p.u * (finite(y) + hot)
+        error = softmax.OP.forward_error(p, y, logits, axis=1)
+        error = error + (4 * p.u + p.fast.division) * (finite(y) + hot)
         slope_error = p.slope_error(grad / len(labels), finite(y) - hot, error + p.tiny)
         return (np.where(np.isinf(error), UNSPECIFIED, slope_error),)
 

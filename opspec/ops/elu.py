@@ -36,12 +36,13 @@ class Elu(Elementwise):
         return np.where(x > 0, 1.0, alpha * np.exp(x))
 
     def forward_error(self, p: Precision, y: Array, x: Array, *, alpha: float) -> Array:
-        return np.where(x > 0, 0.0, p.exp_error * magnitude(y) + abs(alpha) * p.flushed(x))
+        absolute = abs(alpha) * (p.flushed(x) + p.fast.expm1(x))
+        return np.where(x > 0, 0.0, p.exp_error * magnitude(y) + absolute)
 
     def slope_error(self, p: Precision, x: Array, *, alpha: float) -> Array:
         # The slope may be taken from the output, as `y + alpha`, which makes its error absolute.
         at_kink = np.abs(x) * np.where(x < 0, min(abs(alpha), 1) or 1, 1) < p.tiny
-        error = np.where(x > 0, 0.0, (p.exp_error + p.u + p.saved_u) * abs(alpha))
+        error = np.where(x > 0, 0.0, (p.exp_error + p.u + p.saved_u + p.fast.expm1(x)) * abs(alpha))
         return np.asarray(error + at_kink * abs(1 - alpha))
 
     def forward_steps(self, x: Stepped, *, alpha: float) -> Stepped:

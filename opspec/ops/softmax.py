@@ -89,9 +89,10 @@ def relative_errors(p: Precision, y: Array, x: Array, axis: int) -> tuple[Array,
     """The relative errors of each `exp(x - max)` and of their sum."""
     count = x.shape[axis]
     # log(count) admits the route through log-softmax, which rounds log(sum) too.
-    term = p.exp_error + 3 * p.u * (magnitude(shifted(x, axis)) + np.log(max(count, 1)))
+    exponent = magnitude(shifted(x, axis)) + np.log(max(count, 1))
+    term = p.exp_error + 3 * p.u * exponent + p.fast.exp(exponent)
     total = finite(y * term).sum(axis, keepdims=True) + p.sum_error(y, [axis]) + 3 * p.u
-    return term, total
+    return term, total + p.fast.division + p.fast.log(max(count, 1))
 
 
 OP = Softmax()

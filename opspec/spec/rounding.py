@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from opspec.spec.dtypes import FORMATS, Array, round_to, summing_dtype
+from opspec.spec.fast_math import FastMath
 
 UNSPECIFIED = math.inf
 ROUNDS_ONCE = "rounds-once"
-ACCURACIES = (ROUNDS_ONCE, "tf32", "winograd", "fft", "fast-math")
+FAST_MATH = "fast-math"
+ACCURACIES = (ROUNDS_ONCE, "tf32", "winograd", "fft", FAST_MATH)
 
 # TF32 keeps ten fraction bits, and hardware may truncate rather than round.
 _TF32_ERROR = 2.0**-10
@@ -48,6 +50,11 @@ class Precision:
     def exp_error(self) -> float:
         """The relative error of `exp`, `expm1` or `log`: 4 ulp as computed, and two roundings."""
         return 8 * self.sum_u + 2 * self.u
+
+    @property
+    def fast(self) -> FastMath:
+        """What to add to the error of each elementary function: nothing, unless declared."""
+        return FastMath(FAST_MATH in self.accuracy and self.dtype != "float64")
 
     @property
     def sum_u(self) -> float:

@@ -133,13 +133,14 @@ class Stepped:
         # Far below 0 the argument's error is large, but the result is next to nothing.
         far = Stepped(self.p, result.value, np.exp(self.value + 2 * argument.reach))
         result = choose(np.isnan(result.own) & (self.value < 0), far, result).rounded()
+        result = result.off_by(self.p.fast.expm1(self.value))
         # As each element's bound allows, `exp` may bottom out in the subnormals and not at 0.
         return result.off_by(self.p.sum_tiny * (power < self.p.sum_tiny))
 
     def log(self) -> "Stepped":
         """By way of `log2`."""
         exponent = self._curved(np.log2(self.value), math.log2(math.e) / self.value, self.value)
-        return exponent * math.log(2)
+        return (exponent * math.log(2)).off_by(self.p.fast.log(self.value))
 
     def sum(self, axes: Sequence[int]) -> "Stepped":
         """Held in float32, then rounded. The summed axes stay, with size 1."""
