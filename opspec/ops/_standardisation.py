@@ -96,7 +96,7 @@ class StandardisedError:
         # The larger of the two one-sided changes: the variance cannot go below 0.
         lowest, highest = np.maximum(var - self.var, 0) + n.eps, var + self.var + n.eps
         ratios = np.sqrt((var + n.eps) / lowest) - 1, 1 - np.sqrt((var + n.eps) / highest)
-        self.relative_std = np.maximum(*ratios) + 5 * p.u
+        self.relative_std = np.maximum(*ratios) + 5 * p.u + p.fast.rsqrt
         self.inverse_std = finite(n.inverse_std) * (1 + self.relative_std)
         self.spread = (size + mean) * self.inverse_std
         self.unit = (self.mean + p.flushed(n.x)) * self.inverse_std + 3 * p.u * self.spread
