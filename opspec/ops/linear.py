@@ -1,8 +1,7 @@
 import math
 from typing import Any, ClassVar
 
-import numpy as np
-
+from opspec.ops._products import product, product_error
 from opspec.spec import integers, limits
 from opspec.spec.argument_types import Tensor, TensorT
 from opspec.spec.dtypes import Array
@@ -60,7 +59,7 @@ class Linear(Op):
     ) -> Any:
         if integers.are_exact(p, weight.shape[1], x, weight) and integers.is_small(bias):
             return integers.offset_error(p, y, bias)
-        return _matmul_error(p, _rows(x), weight.T, bias).reshape(y.shape)
+        return product_error(p, _rows(x), weight.T, bias).reshape(y.shape)
 
     def backward_error(
         self, p: Precision, grad: Array, x: Array, weight: Array, bias: Array | None
@@ -70,8 +69,8 @@ class Linear(Op):
         if all(integers.are_exact(p, *pair) for pair in pairs):
             return 0.0, 0.0, 0.0
         return (
-            _matmul_error(p, rows, weight).reshape(x.shape),
-            _matmul_error(p, rows.T, _rows(x)),
+            product_error(p, rows, weight).reshape(x.shape),
+            product_error(p, rows.T, _rows(x)),
             p.exact_sum_error(rows, [0]),
         )
 
@@ -81,13 +80,7 @@ def _rows(array: Array) -> Array:
 
 
 def _product(left: Array, right: Array) -> Array:
-    rows, right = integers.narrowed(len(right), _rows(left), right)
-    return np.asarray(rows @ right, np.float64).reshape(*left.shape[:-1], right.shape[1])
-
-
-def _matmul_error(p: Precision, left: Array, right: Array, offset: Array | None = None) -> Array:
-    repeats = np.minimum(p.repeats(left, [1]), p.repeats(right, [0]))
-    return p.product_error(np.matmul, left, right, count=len(right), repeats=repeats, offset=offset)
+    return product(_rows(left), right).reshape(*left.shape[:-1], right.shape[1])
 
 
 OP = Linear()
