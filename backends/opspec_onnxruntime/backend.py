@@ -53,6 +53,30 @@ class OnnxRuntimeBackend(Backend):
     def sigmoid(self, x: Array) -> Array:
         return self._node("Sigmoid", x)
 
+    def tanh(self, x: Array) -> Array:
+        return self._node("Tanh", x)
+
+    def gelu(self, x: Array, *, approximate: str) -> Array:
+        return self._node("Gelu", x, approximate=approximate)
+
+    def hardsigmoid(self, x: Array, *, slope: float, offset: float) -> Array:
+        return self._node("HardSigmoid", x, alpha=attribute(slope, x), beta=attribute(offset, x))
+
+    def silu(self, x: Array) -> Array:
+        """The two nodes that exporters write, which onnxruntime may fuse."""
+        graph = Graph()
+        fed = graph.input(x)
+        return self._result(graph, graph.node("Mul", fed, graph.node("Sigmoid", fed)), x)
+
+    def embedding(self, indices: Array, weight: Array, *, padding_index: int | None) -> Array:
+        graph = Graph()
+        inputs = graph.constant(weight), graph.input(indices.astype(np.int64))
+        return self._result(graph, graph.node("Gather", *inputs), weight)
+
+    def concat(self, *xs: Array, axis: int) -> Array:
+        graph = Graph()
+        return self._result(graph, graph.node("Concat", *map(graph.input, xs), axis=axis), xs[0])
+
     def softmax(self, x: Array, *, axis: int) -> Array:
         return self._node("Softmax", x, axis=axis)
 
