@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from opspec.spec.dtypes import FORMATS, Array
-from opspec.spec.rounding import Precision
+from opspec.spec.rounding import TRANSFORMS, Precision
 from opspec.spec.sharing import once
 
 # TF32 holds every integer up to this.
@@ -21,7 +21,7 @@ _FEWEST_TO_NARROW = 4096
 def are_exact(p: Precision, count: int, left: Array, right: Array) -> bool:
     """Whether `p` computes each sum of `count` products, and one more such integer, exactly."""
     first = once(_peak, left)
-    if first > _LARGEST or "winograd" in p.accuracy:
+    if first > _LARGEST or any(name in p.accuracy for name in TRANSFORMS):
         return False
     total = count * first * once(_peak, right) + _LARGEST
     return total * max(p.sum_u, FORMATS["float32"].u) <= 1

@@ -14,7 +14,9 @@ from opspec.spec.fast_math import FastMath
 UNSPECIFIED = math.inf
 ROUNDS_ONCE = "rounds-once"
 FAST_MATH = "fast-math"
-ACCURACIES = (ROUNDS_ONCE, "tf32", "winograd", "fft", FAST_MATH)
+# Convolutions by way of a transform, which mixes the elements of a plane.
+TRANSFORMS = ("winograd", "winograd-large", "fft")
+ACCURACIES = (ROUNDS_ONCE, "tf32", *TRANSFORMS, FAST_MATH)
 
 # TF32 keeps ten fraction bits, and hardware may truncate rather than round.
 _TF32_ERROR = 2.0**-10

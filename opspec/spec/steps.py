@@ -163,6 +163,13 @@ class Stepped:
         value, fixed, own, shared = (array.reshape(shape) for array in arrays)
         return Stepped(self.p, value, fixed, own, shared, self.roundings)
 
+    def take(self, indices: Array, axis: int) -> "Stepped":
+        """An element that is taken several times shares its roundings with its copies."""
+        arrays = np.broadcast_arrays(self.value, *self._parts)
+        value, fixed, own, shared = (array.take(indices, axis) for array in arrays)
+        gain = math.sqrt(max(np.bincount(indices).max() * arrays[0].size / max(value.size, 1), 1))
+        return Stepped(self.p, value, fixed, own, np.minimum(gain * shared, own), self.roundings)
+
     @property
     def _parts(self) -> tuple[Any, Any, Any]:
         return self.fixed, self.own, self.shared

@@ -71,7 +71,7 @@ class _Full(Padding):
     name = "full"
 
 
-_NAMED = {"valid": _Valid, "same": _Same, "full": _Full}
+NAMED_PADDINGS = {"valid": _Valid, "same": _Same, "full": _Full}
 
 
 class Axis(NamedTuple):
@@ -138,21 +138,26 @@ def check_image(op: Op, x: TensorInfo) -> None:
     op.require(sized, "image", x=x)
 
 
+def padding_name(op: Op, padding: Any) -> str | None:
+    """The mode that a padding asks for, or None if it gives amounts."""
+    if not isinstance(padding, str):
+        return padding.name if isinstance(padding, Padding) else None
+    op.require(padding.lower() in NAMED_PADDINGS, "padding", padding=padding)
+    return padding.lower()
+
+
 def check_windows(
     op: Op, x: TensorInfo, kernel: Shape, stride: Any, padding: Any, dilation: Any, layout: Any
 ) -> Attrs:
     layout = attributes.check_layout(op, layout)
     stride = attributes.positive_pair(op, "stride", stride)
     dilation = attributes.positive_pair(op, "dilation", dilation)
-    if isinstance(padding, Padding) and padding.name:
-        padding = padding.name
-    if isinstance(padding, str):
-        op.require(padding.lower() in _NAMED, "padding", padding=padding)
-        size, name = spatial_size(x.shape, layout), padding.lower()
+    if name := padding_name(op, padding):
+        size = spatial_size(x.shape, layout)
         pairs = [_named_amounts(name, size[i], kernel[i], stride[i], dilation[i]) for i in (0, 1)]
-        padding = _NAMED[name]((pairs[0], pairs[1]))
+        padding = NAMED_PADDINGS[name]((pairs[0], pairs[1]))
     else:
-        padding = _explicit_padding(op, padding)
+        padding = explicit_padding(op, padding)
     attrs = {"stride": stride, "padding": padding, "dilation": dilation, "layout": layout}
     padded = [x.shape[0], x.shape[channel_axis(4, layout)]]
     for axis in window_axes(x.shape, kernel, **attrs):
@@ -202,7 +207,7 @@ def _named_amounts(name: str, size: int, kernel: int, stride: int, dilation: int
     return (reach, reach) if name == "full" else (0, 0)
 
 
-def _explicit_padding(op: Op, given: Any) -> Padding:
+def explicit_padding(op: Op, given: Any) -> Padding:
     value = (given, given) if attributes.is_int(given) else attributes.plain(given)
     flat = attributes.is_sequence(value, 4) and all(attributes.is_int(item) for item in value)
     op.require(not flat, "flat-padding", padding=given)
