@@ -1,8 +1,8 @@
 """What a correct backend may return for one call: a value and a bound for every element."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -32,9 +32,21 @@ class Expected:
     nan_for_inf: bool = False
     # The errors of a kernel that rounds every step, worked out on demand.
     steps: Callable[[], Stepped | None] | None = field(default=None, repr=False, compare=False)
+    # Every right answer, where a kernel has a choice. A changed copy must not inherit them.
+    choices: Callable[[Array], Iterator["Expected"]] | None = field(
+        default=None, init=False, repr=False, compare=False
+    )
 
     def share_of_bound(self, actual: Array) -> Array:
         """Each element's error over its bound. Above 1 is a fault."""
+        shares = self._share(actual)
+        if self.choices is None or np.shape(actual) != self.value.shape or not (shares > 1).any():
+            return shares
+        with np.errstate(all="ignore"):
+            others = (choice._share(actual) for choice in self.choices(actual))
+            return np.asarray(reduce(np.minimum, others, next(others, shares)))
+
+    def _share(self, actual: Array) -> Array:
         if self.dtype not in FORMATS:
             return np.where((actual == self.value) | np.isinf(self.bound), 0.0, np.inf)
         number = FORMATS[self.dtype]
@@ -90,33 +102,64 @@ def expect(
     inputs, attrs = op.completed(inputs, attrs)
     infos = [describe(array) for array in inputs]
     dtypes = {name: info.dtype for name, info in zip(op.inputs, infos, strict=True) if info}
-    returned = dtypes | {"y": op.result_dtype(*infos, **attrs)}
     precision = Precision(op.working_dtype(infos), tuple(accuracy))
+    result_dtype = op.result_dtype(*infos, **attrs)
+    reference = _Reference(op, precision, dtypes, result_dtype, grad)
     arrays = [widen(array) for array in inputs]
     with np.errstate(all="ignore"), sharing():
-        values = op.name_outputs(once(op.forward, *arrays, **attrs))
-        errors = op.name_outputs(once(op.forward_error, precision, values["y"], *arrays, **attrs))
-        found = {
-            name: _rounded(value, errors[name], returned[name], op.sums_terms, precision)
-            for name, value in values.items()
-            if value is not None
-        }
-        if grad is not None:
-            sums = op.sums_terms or op.gradient_sums_terms
-            incoming = widen(grad)
-            gradients = op.backward(incoming, *arrays, **attrs)
-            bounds = op.backward_error(precision, incoming, *arrays, **attrs)
-            for name, value, error in zip(op.differentiable, gradients, bounds, strict=True):
-                if value is not None:
-                    found[gradient_name(name)] = _rounded(
-                        value, error, dtypes[name], sums, precision
-                    )
+        found = reference.outputs(arrays, attrs)
+        if grad is not None and precision.dtype in FORMATS and result_dtype in FORMATS:
+            found |= reference.gradients(arrays, attrs)
     largest = max(array.size for array in inputs if array is not None)
-    if precision.u > precision.sum_u and largest >= _FEWEST_FOR_STEPS:
+    if precision.dtype in HALVES and precision.u > precision.sum_u and largest >= _FEWEST_FOR_STEPS:
         steps = _Steps(op, precision, inputs, attrs, grad)
         for name in found.keys() & steps.names:
             found[name] = replace(found[name], steps=partial(steps.of, name))
+    for name in found if hasattr(op, "choices") else ():
+        object.__setattr__(found[name], "choices", partial(reference.choices, name, inputs, attrs))
     return found
+
+
+@dataclass
+class _Reference:
+    """One call's op and dtypes, for inputs that are already widened."""
+
+    op: Op
+    precision: Precision
+    dtypes: dict[str, str]
+    result_dtype: str
+    grad: Array | None
+
+    def outputs(self, arrays: Sequence[Any], attrs: Attrs) -> dict[str, Expected]:
+        op, precision, dtypes = self.op, self.precision, self.dtypes | {"y": self.result_dtype}
+        values = op.name_outputs(once(op.forward, *arrays, **attrs))
+        errors = op.name_outputs(once(op.forward_error, precision, values["y"], *arrays, **attrs))
+        return {
+            name: _rounded(value, errors[name], dtypes[name], op.sums_terms, precision)
+            for name, value in values.items()
+            if value is not None
+        }
+
+    def gradients(self, arrays: Sequence[Any], attrs: Attrs) -> dict[str, Expected]:
+        op, precision, incoming = self.op, self.precision, widen(self.grad)
+        sums = op.sums_terms or op.gradient_sums_terms
+        values = op.backward(incoming, *arrays, **attrs)
+        errors = op.backward_error(precision, incoming, *arrays, **attrs)
+        return {
+            gradient_name(name): _rounded(value, error, self.dtypes[name], sums, precision)
+            for name, value, error in zip(op.differentiable, values, errors, strict=True)
+            if value is not None
+        }
+
+    def choices(
+        self, name: str, inputs: Sequence[Array | None], attrs: Attrs, actual: Array
+    ) -> Iterator[Expected]:
+        compute = self.gradients if is_gradient(name) else self.outputs
+        arrays = map(widen, inputs)
+        for choice in self.op.choices(self.precision, name, widen(actual), *arrays, **attrs):
+            with sharing():
+                found = compute(*choice)[name]
+            yield found
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 import inspect
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -62,6 +62,12 @@ class Primitive(Op):
 
     arguments: Any = _only_x
     check: Any = _check_x
+
+    def check_values(self, *tensors: Any, **attrs: Any) -> None:
+        """A primitive's rules on values get the attributes too."""
+
+    def check_contents(self, tensors: Sequence[Any], attrs: Attrs) -> None:
+        self.check_values(*tensors, **attrs)
 
     def check_kinds(self, **infos: TensorInfo) -> None:
         dtypes = {info.dtype for info in infos.values()}

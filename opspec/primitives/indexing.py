@@ -164,7 +164,9 @@ class Write(_Indexed):
         turn = np.arange(count) + (0 if winners is None else count * winners)
         return groups.fold(np.maximum, turn) % max(count, 1)
 
-    def error(self, p: Precision, y: Array, *arrays: Array, axis: int, reduce: Any, **_: Any) -> Any:
+    def error(
+        self, p: Precision, y: Array, *arrays: Array, axis: int, reduce: Any, **_: Any
+    ) -> Any:
         groups = once(self._groups, *arrays, axis=axis)
         if reduce == "add":
             return p.routing_error(lambda terms: groups.fold(np.add, terms), groups.members)

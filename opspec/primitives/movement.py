@@ -10,7 +10,7 @@ from opspec.primitives._pointwise import stretches, summed_to, summing_error
 from opspec.spec import limits
 from opspec.spec.argument_types import Ints, TensorT
 from opspec.spec.attributes import is_int, is_sequence, plain
-from opspec.spec.dtypes import FLOATS, FORMATS, INTEGERS, Array, name_of, round_to
+from opspec.spec.dtypes import FLOATS, FORMATS, INTEGERS, Array, round_to
 from opspec.spec.inputs import Input
 from opspec.spec.op import Arguments, Attrs, Shape, TensorInfo
 from opspec.spec.rounding import Precision, magnitude

@@ -83,7 +83,9 @@ class Where(Pointwise):
 
     def check(self, *infos: TensorInfo | None) -> Attrs:
         condition = infos[0]
-        self.require(bool(condition and condition.dtype == "bool"), "condition", condition=condition)
+        self.require(
+            bool(condition and condition.dtype == "bool"), "condition", condition=condition
+        )
         return super().check(*infos)
 
     def slopes(self, result: Array, condition: Array, x: Array, y: Array) -> tuple[Array, Array]:

@@ -94,7 +94,9 @@ class Variance(Reduction):
         moved = 2 * deviations * (drift + p.flushed(x)) + np.square(shift + p.flushed(x))
         error = total(moved * (1 + 8 * p.u) + p.flushed(squares), axes) + p.sum_error(squares, axes)
         error = error / divisor + 6 * p.u * magnitude(y)
-        return free_where((divisor == 0) | np.isinf(drift) | (total(squares, axes) > p.sum_max), error)
+        return free_where(
+            (divisor == 0) | np.isinf(drift) | (total(squares, axes) > p.sum_max), error
+        )
 
     def spread(self, grad: Array, x: Array, axes: Axes, correction: float) -> Any:
         return 2 * grad * (x - _mean(x, axes)) / self._divisor(x, axes, correction)

@@ -44,7 +44,9 @@ class Call:
         for key, tensor in zip(op.inputs, inputs, strict=True):
             op.require(tensor is not None or key in op.optional, "tensor", **{key: None})
         call = Call(op, inputs, op.check(*map(describe, inputs), **attrs), grad)
-        op.check_values(*inputs)
+        op.check_contents(inputs, call.attrs)
+        if grad is not None and call.results["y"].dtype not in FORMATS:
+            raise SpecError(f"{op.name}: a result of {call.results['y'].dtype} has no gradient")
         if grad is not None and describe(grad) != call.results["y"]:
             wanted = call.results["y"]
             raise SpecError(
@@ -70,7 +72,7 @@ class Call:
 
     @property
     def unit_roundoff(self) -> float:
-        return FORMATS[self.dtype].u
+        return FORMATS[self.dtype].u if self.dtype in FORMATS else 0.0
 
     @property
     def results(self) -> dict[str, TensorInfo]:

@@ -1,7 +1,7 @@
 """What it takes to declare an op. Each file in `opspec.ops` holds one subclass of `Op`."""
 
 import inspect
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import replace
 from types import GenericAlias
 from typing import Any, ClassVar, NamedTuple, NoReturn, Self
@@ -52,6 +52,11 @@ class Op:
     forward_steps(*tensors, **attrs)            `y`
     backward_steps(grad, *tensors, **attrs)     one gradient for each of `differentiable`
 
+    Where more than one result is right, as at a tie, this yields the (arrays, attributes) under
+    which the reference gives each. They are asked for only if the result `got` misses the first:
+
+    choices(p, name, got, *arrays, **attrs)
+
     An error of 0 demands the exact result, and an infinite one marks it as unspecified.
     """
 
@@ -79,6 +84,7 @@ class Op:
     backward_error: Callable[..., tuple[Any, ...]]
     forward_steps: Callable[..., Any]
     backward_steps: Callable[..., tuple[Any, ...]]
+    choices: Callable[..., Iterable[Arguments]]
 
     def __init__(self, members: int = 1) -> None:
         """`members` counts the tensors of a variadic input."""
@@ -120,6 +126,10 @@ class Op:
 
     def check_values(self, *tensors: Any) -> None:
         """Apply the rules that need the values of index inputs. Most ops have none."""
+
+    def check_contents(self, tensors: Sequence[Any], attrs: Attrs) -> None:
+        """`check_values` for a checked call. An op overrides this if it needs the attributes."""
+        self.check_values(*tensors)
 
     def working_dtype(self, infos: Sequence[TensorInfo | None]) -> str:
         """The type that a call computes in: that of its first input that is no index."""

@@ -49,7 +49,7 @@ class TraceFile:
         op, stored = node.spec, node.inputs
         inputs = tuple(self.load(stored[name]) if name in stored else None for name in op.inputs)
         try:
-            op.check_values(*inputs)
+            op.check_contents(inputs, node.attrs)
         except SpecError as error:
             raise InputError(f"{self.path} holds an invalid call: {error}") from error
         call = Call(op, inputs, node.attrs)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from opspec.errors import unknown_name
 from opspec.files import InputError
 from opspec.ops import OPS
+from opspec.primitives import SPEC
 from opspec.spec.chain import Chain
 from opspec.spec.op import Op
 from opspec_conformance import causes
@@ -37,7 +38,7 @@ def theories_of(op: Op) -> tuple[Theory, ...]:
 
 @functools.cache
 def _theories(name: str, inputs: int) -> tuple[Theory, ...]:
-    op = OPS[name].taking(inputs)
+    op = SPEC[name].taking(inputs)
     return (
         *(theory for module in _OF_SOME_OPS for theory in module.BY_OP.get(name, ())),
         *(FAMILIES[name].theories if name in FAMILIES else ()),
