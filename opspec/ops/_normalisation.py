@@ -151,8 +151,19 @@ class NormalisedError(StandardisedError):
 
     def gradients(self, dz: Array, dz_error: Any, unit_error: Any = 0.0) -> tuple[Array, ...]:
         """The errors of dx, dscale and dbias, given those of `dz` and of recovering `unit`."""
-        n = self.n
-        dx, dscale, dbias = self.pulled_back(dz, dz_error, self.unit + unit_error, n.scale)
+        p, n = self.p, self.n
+        size, unit, unit_error = magnitude(dz), magnitude(n.unit), self.unit + unit_error
+        dscale, dbias = self.of_sums(dz, dz_error, unit_error, n.axes)
+
+        centred, error = size, dz_error
+        if n.training:
+            level, tilt = n.average(size), magnitude(n.average(dz * n.unit))
+            centred = size + level + unit * tilt
+            error = error + (dbias + (unit + unit_error) * dscale) / n.count + 2 * unit_error * tilt
+        gain = (magnitude(n.scale) + p.flushed(n.scale)) * self.inverse_std
+        dx = gain * (error + centred * (3 * self.relative_std + 6 * p.u))
+        dx = dx + p.flushed(n.scale) * self.inverse_std * centred
+
         # Kernels group the terms differently, and an infinity then gives either sign or NaN.
         infinite = np.isinf(dz).any(n.axes, keepdims=True)
         odd_x = (~np.isfinite(n.x)).any(n.axes, keepdims=True)

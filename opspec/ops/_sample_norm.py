@@ -81,24 +81,24 @@ class SampleNorm(Op):
 
     def forward_error(self, p: Precision, y: Array, x: Array, *given: Any, **attrs: Any) -> Array:
         _, n, weight, bias = once(self._parts, x, *given, **attrs)
-        return once(_error, p, n).of_affine(weight, bias).reshape(x.shape)
+        return once(_Error, p, n).of_affine(weight, bias).reshape(x.shape)
 
     def backward_error(
         self, p: Precision, grad: Array, x: Array, *given: Any, **attrs: Any
     ) -> tuple[Any, ...]:
         grouping, n, weight, _ = once(self._parts, x, *given, **attrs)
-        error, dz = once(_error, p, n), grad.reshape(grouping.shape)
+        error, dz = once(_Error, p, n), grad.reshape(grouping.shape)
         scaled, lost = dz * weight, p.flushed(dz)
         scaled_error = lost * magnitude(weight) + magnitude(dz) * p.flushed(weight)
         if given[0] is not None:  # the product is rounded, and so is a weight of a wider type
             scaled_error += 2 * p.u * magnitude(scaled) + p.flushed(scaled)
-        dx = error.pulled_back(scaled, scaled_error, error.unit, np.ones(()))[0]
+        dx = error.of_dx(scaled, scaled_error)
         # Kernels group the terms differently, and an infinity then gives either sign or NaN.
         infinite = np.isinf(dz)
         dx = error.specified(dx, (infinite | np.isinf(weight)).any(n.axes, keepdims=True))
         if all(one is None for one in given):
             return _shaped((dx, None, None), (x, *given))
-        dweight, dbias = error.of_sums(dz, lost, error.unit, grouping.across)
+        dweight, dbias = error.of_group_sums(dz, lost, grouping.across)
         free = (infinite | error.free).any(grouping.across, keepdims=True)
         return _shaped((dx, np.where(free, UNSPECIFIED, dweight), dbias), (x, *given))
 
@@ -146,11 +146,43 @@ class TrailingNorm(SampleNorm):
         return Grouping((math.prod(shape[:axis]), math.prod(shape[axis:])), (1,), (0,))
 
 
-def _error(p: Precision, n: Standardised) -> StandardisedError:
-    error = StandardisedError(p, n)
-    # With an eps of 0, a variance that may round to 0 divides by nothing.
-    error.free |= ~np.isfinite(error.relative_std) & ~np.isnan(n.var)
-    return error
+class _Error(StandardisedError):
+    """A group has one mean and one deviation, so their errors cancel as the terms of a sum do."""
+
+    def __init__(self, p: Precision, n: Standardised) -> None:
+        super().__init__(p, n)
+        # With an eps of 0, a variance that may round to 0 divides by nothing.
+        self.free |= ~np.isfinite(self.relative_std) & ~np.isnan(n.var)
+
+    def of_group_sums(
+        self, dz: Array, dz_error: Array, axes: tuple[int, ...]
+    ) -> tuple[Array, Array]:
+        """The errors of the sums of `dz * unit` and of `dz` over `axes`."""
+        n = self.of
+        inner = tuple(axis for axis in axes if axis in n.axes)
+
+        def total(terms: Array, doubt: Array) -> Array:
+            return np.asarray(
+                magnitude(terms.sum(inner, keepdims=True)) + doubt.sum(inner, keepdims=True)
+            )
+
+        common = self.relative_std * total(dz * n.unit, dz_error * magnitude(n.unit))
+        common += self.shift * total(dz, dz_error)
+        products, plain = self.of_sums(dz, dz_error, self.own, axes)
+        return products + common.sum(axes, keepdims=True), plain
+
+    def of_dx(self, dz: Array, dz_error: Array) -> Array:
+        """The error of `(dz - level - unit * tilt) * inverse_std`, where those two are means."""
+        n, size, unit = self.of, magnitude(dz), magnitude(self.of.unit)
+        tilt_error, level_error = (e / n.count for e in self.of_group_sums(dz, dz_error, n.axes))
+        tilt = magnitude(n.average(dz * n.unit))
+        error = dz_error + (unit + self.unit) * tilt_error + 2 * self.unit * tilt
+        terms = size + unit * tilt
+        if n.centres:
+            # Autodiff takes the mean of the other two terms, after they were rounded.
+            error = error + level_error + 6 * self.p.u * n.average(terms)
+            terms = terms + magnitude(n.average(dz))
+        return np.asarray(self.inverse_std * (error + terms * (self.relative_std + 6 * self.p.u)))
 
 
 def _shaped(gradients: Any, inputs: Any) -> tuple[Any, ...]:

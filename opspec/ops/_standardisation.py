@@ -99,8 +99,10 @@ class StandardisedError:
         self.relative_std = np.maximum(*ratios) + 5 * p.u + p.fast.rsqrt
         self.inverse_std = finite(n.inverse_std) * (1 + self.relative_std)
         self.spread = (size + mean) * self.inverse_std
-        self.unit = (self.mean + p.flushed(n.x)) * self.inverse_std + 3 * p.u * self.spread
-        self.unit = self.unit + magnitude(n.unit) * self.relative_std
+        # `unit` errs with the mean and the deviation, alike along `axes`, and by its own roundings.
+        self.shift = self.mean * self.inverse_std
+        self.own = p.flushed(n.x) * self.inverse_std + 3 * p.u * self.spread
+        self.unit = self.shift + self.own + magnitude(n.unit) * self.relative_std
 
     def specified(self, error: Any, free: Any = False) -> Array:
         return np.where(self.free | free, UNSPECIFIED, error)
@@ -127,24 +129,6 @@ class StandardisedError:
         summing = p.unless_overflow(terms, p.sum_factor(count, repeats) * terms)
         carried = (size + dz_error) * unit_error + (dz_error + p.u * size) * magnitude(n.unit)
         return summing + total(carried), p.sum_error(dz, axes) + total(dz_error)
-
-    def pulled_back(
-        self, dz: Array, dz_error: Any, unit_error: Array, scale: Array
-    ) -> tuple[Array, Array, Array]:
-        """The errors of `Standardised.pulled_back`, given those of `dz` and of `unit`."""
-        p, n = self.p, self.of
-        size, unit = magnitude(dz), magnitude(n.unit)
-        dscale, dbias = self.of_sums(dz, dz_error, unit_error, n.axes)
-        centred, error = size, dz_error
-        if n.training:
-            level, level_error = (n.average(size), dbias) if n.centres else (0.0, 0.0)
-            tilt = magnitude(n.average(dz * n.unit))
-            centred = size + level + unit * tilt
-            error = error + (level_error + (unit + unit_error) * dscale) / n.count
-            error = error + 2 * unit_error * tilt
-        gain = (magnitude(scale) + p.flushed(scale)) * self.inverse_std
-        dx = gain * (error + centred * (3 * self.relative_std + 6 * p.u))
-        return dx + p.flushed(scale) * self.inverse_std * centred, dscale, dbias
 
 
 class SteppedStandardised:
