@@ -31,8 +31,10 @@ class LogSoftmax(Softmax):
     def forward_error(self, p: Precision, y: Array, x: Array, *, axis: int) -> Array:
         share = finite(np.exp(y))
         # The relative error of the sum is the absolute error of its logarithm.
-        terms = (share * magnitude(shifted(x, axis))).sum(axis, keepdims=True)
-        total = p.exp_error + 3 * p.u * terms + p.sum_error(share, [axis]) + p.u
+        centred = shifted(x, axis)
+        term = p.exp_error + 3 * p.u * magnitude(centred) + p.fast.exp(centred)
+        total = (share * term).sum(axis, keepdims=True) + p.sum_error(share, [axis]) + p.u
+        total = total + p.fast.log(max(x.shape[axis], 1))
         # `x - max` and the logarithm have one sign, so neither is larger than the result. The last
         # term admits the logarithm of a rounded probability.
         error = total + (p.exp_error + 3 * p.u) * magnitude(y) + (p.exp_error + 2 * p.u)
@@ -44,7 +46,8 @@ class LogSoftmax(Softmax):
         # The probability is the exponential of the stored result, whose argument is rounded again.
         drift = finite(once(self.forward_error, p, y, x, axis=axis))
         drift = drift + (p.saved_u + 2 * p.u) * magnitude(y)
-        share_error = finite(np.exp(y + drift) * (p.exp_error - np.expm1(-drift))) + p.tiny
+        relative = p.exp_error + p.fast.exp(y) - np.expm1(-drift)
+        share_error = finite(np.exp(y + drift) * relative) + p.tiny
         total = magnitude(grad.sum(axis, keepdims=True))
         # Autodiff through the probabilities divides each term by its own, and multiplies it back.
         total_error = (2 * p.u * size + p.flushed(grad)).sum(axis, keepdims=True)
