@@ -28,11 +28,11 @@ MOMENTUM_REVERSED = Cause(
     "momentum-reversed", "the momentum weights the old value, not the batch's", convention=True
 )
 _FROZEN = Cause("statistics-frozen", "the running statistics are not updated")
-_NORMALISES_UNBIASED = Cause("normalises-unbiased", "it normalises with the unbiased variance")
+NORMALISES_UNBIASED = Cause("normalises-unbiased", "it normalises with the unbiased variance")
 _OTHER_MODE = Cause("other-mode", "it uses the statistics of the other mode, training or eval")
-_DETACHED = Cause("statistics-detached", "the gradient treats the batch statistics as constants")
-_EPS_OUTSIDE = Cause("eps-outside-root", "eps is added outside the square root")
-_ONE_PASS = Cause(
+DETACHED = Cause("statistics-detached", "the gradient treats the batch statistics as constants")
+EPS_OUTSIDE = Cause("eps-outside-root", "eps is added outside the square root")
+ONE_PASS = Cause(
     "one-pass-variance", "the variance is taken in one pass, which cancels under a large mean"
 )
 _RAW_WEIGHT = Cause("raw-weight", "the scale is the raw weight, not abs(weight) + eps")
@@ -164,37 +164,37 @@ def _with(call: Call, **attrs: Any) -> Call:
     return call.with_attrs(**attrs)
 
 
-def _unbiased_root(var: Array, eps: float, count: int) -> Array:
+def unbiased_root(var: Array, eps: float, count: int) -> Array:
     return np.asarray(np.sqrt(var * count / (count - 1) + eps))
 
 
-def _eps_outside(var: Array, eps: float, count: int) -> Array:
+def eps_outside(var: Array, eps: float, count: int) -> Array:
     return np.asarray(np.sqrt(var) + eps)
+
+
+def eps_taken_as(eps: str) -> Theory:
+    cause = Cause(f"eps-{eps}", f"eps is taken as {float(eps):g}")
+    return rewrite(cause, partial(_with, eps=float(eps)))
 
 
 _SHARED = (
     rewrite(MOMENTUM_REVERSED, lambda call: call.with_attrs(momentum=1 - call.attrs["momentum"])),
     rewrite(_FROZEN, partial(_with, momentum=0.0)),
     rewrite(_OTHER_MODE, lambda call: call.with_attrs(training=not call.attrs["training"])),
-    formula(_DETACHED, partial(_in_training, detached=True)),
+    formula(DETACHED, partial(_in_training, detached=True)),
     # The gradient of each comes from the usual formula, or from autodiff.
-    formula(_NORMALISES_UNBIASED, partial(_in_training, root=_unbiased_root)),
+    formula(NORMALISES_UNBIASED, partial(_in_training, root=unbiased_root)),
     formula(
-        _NORMALISES_UNBIASED,
-        partial(_in_training, root=_unbiased_root, pull=lambda std, var, n: n / (n - 1)),
+        NORMALISES_UNBIASED,
+        partial(_in_training, root=unbiased_root, pull=lambda std, var, n: n / (n - 1)),
     ),
-    formula(_EPS_OUTSIDE, partial(simulate, root=_eps_outside)),
+    formula(EPS_OUTSIDE, partial(simulate, root=eps_outside)),
     formula(
-        _EPS_OUTSIDE,
-        partial(simulate, root=_eps_outside, pull=lambda std, var, n: std / np.sqrt(var)),
+        EPS_OUTSIDE,
+        partial(simulate, root=eps_outside, pull=lambda std, var, n: std / np.sqrt(var)),
     ),
-    *(
-        rewrite(
-            Cause(f"eps-{eps}", f"eps is taken as {float(eps):g}"), partial(_with, eps=float(eps))
-        )
-        for eps in ("1e-3", "1e-4", "0")
-    ),
-    Theory(_ONE_PASS, _one_pass),
+    *map(eps_taken_as, ("1e-3", "1e-4", "0")),
+    Theory(ONE_PASS, _one_pass),
 )
 BY_OP = {
     "batch_norm": (

@@ -6,7 +6,15 @@ from typing import ClassVar
 from opspec.spec.dtypes import summing_dtype
 from opspec.spec.layout import image_shape
 from opspec.spec.op import Attrs
-from opspec_conformance.cases.family import BY_LAYOUT, LAYOUTS, Family, Levels, Settings, Shapes, each
+from opspec_conformance.cases.family import (
+    BY_LAYOUT,
+    LAYOUTS,
+    Family,
+    Levels,
+    Settings,
+    Shapes,
+    each,
+)
 
 Aimed = Iterator[tuple[str, Settings, dict[str, str]]]
 
