@@ -77,7 +77,10 @@ FILLS: dict[str, Callable[[Source], Array]] = {
     "remote": lambda s: s.among(0, 0, 1) + s.by_dtype(1e3, 1e3, 1e7, 1e15),
 }
 # For the cases that name them. The strata do not go through these.
-_AIMED_FILLS = {"masked": _masked}
+_AIMED_FILLS: dict[str, Callable[[Source], Array]] = {
+    "masked": _masked,
+    "mild": lambda s: s.normal() / 2,
+}
 
 # Where a special value is planted, as indices into the flattened tensor.
 PLACES: dict[str, Callable[[int, np.random.Generator], Array]] = {
