@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from opspec.ops import sigmoid
-from opspec.ops._elementwise import Elementwise
+from opspec.ops._elementwise import SelfGated
 from opspec.spec.argument_types import TensorT
 from opspec.spec.attributes import choice
 from opspec.spec.dtypes import Array
@@ -18,16 +18,16 @@ _SCALE, _CUBIC = math.sqrt(2 / math.pi), 0.044715
 _FLAT = 40.0
 
 
-class Gelu(Elementwise):
+class Gelu(SelfGated):
     """`x * (1 + erf(x / sqrt(2))) / 2`, for any rank.
 
     With `approximate="tanh"`, `tanh(sqrt(2 / pi) * (x + 0.044715 * x^3))` takes the place of `erf`.
     The sum may cancel, so far below 0 the result is accurate only beside `x`. Unspecified: the
-    value at -inf, the slope at the infinities, and the tanh form's slope where `x^2` overflows.
+    value at -inf, and the gradient at the infinities, where `grad * x` overflows, and in the tanh
+    form where `x^2` does.
     """
 
     name = "gelu"
-    gradient_sums_terms = True  # the product rule's two, whose signs differ below 0
     attributes: ClassVar = {"approximate": '"none" for the error function, or "tanh".'}
     rules: ClassVar = {"approximate": 'approximate is "none" or "tanh"'}
 
@@ -106,7 +106,7 @@ class _TanhGate(_Gate):
 
     def __init__(self, x: Array) -> None:
         self.x = np.clip(x, -_FLAT, _FLAT)
-        self.argument = _SCALE * self.x * (1 + _CUBIC * self.x * self.x)
+        self.argument = tanh_argument(self.x)
         doubled = 2 * self.argument
         self.value = sigmoid.OP.forward(doubled)
         self.slope = 2 * sigmoid.OP.slope(doubled) * _argument_slope(self.x)
@@ -121,6 +121,10 @@ class _TanhGate(_Gate):
         inner = magnitude(x) * _argument_slope(finite(x))
         total = 2 * inner * absolute + 12 * p.u * magnitude(self.x * self.slope)
         return p.unless_overflow(4 * np.square(finite(x)), total)
+
+
+def tanh_argument(x: Array) -> Array:
+    return np.asarray(_SCALE * x * (1 + _CUBIC * x * x))
 
 
 def _argument_slope(x: Array) -> Array:

@@ -1,21 +1,21 @@
 import numpy as np
 
 from opspec.ops import sigmoid
-from opspec.ops._elementwise import Elementwise
+from opspec.ops._elementwise import SelfGated
 from opspec.spec.dtypes import Array
 from opspec.spec.rounding import UNSPECIFIED, Precision, magnitude
 from opspec.spec.sharing import once
 from opspec.spec.steps import Stepped, either
 
 
-class Silu(Elementwise):
+class Silu(SelfGated):
     """`x * sigmoid(x)`, also called swish, for any rank. Small results keep their digits.
 
-    Unspecified: the value at -inf, and the slope at the infinities.
+    Unspecified: the value at -inf, and the gradient at the infinities and where `grad * x`
+    overflows.
     """
 
     name = "silu"
-    gradient_sums_terms = True  # the product rule's two, whose signs differ below 0
 
     def forward(self, x: Array) -> Array:
         return np.where(x == -np.inf, 0.0, x * once(sigmoid.OP.forward, x))

@@ -10,6 +10,7 @@ class Tanh(Elementwise):
     """The hyperbolic tangent, for any rank. Small results keep their digits."""
 
     name = "tanh"
+    gradient_sums_terms = True  # as `g (1 - y) + g (1 - y) y`, which autodiff may have
 
     def forward(self, x: Array) -> Array:
         return np.asarray(np.tanh(x))

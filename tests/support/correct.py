@@ -179,14 +179,17 @@ class Winograd(Plain):
         plain = (attrs["stride"], attrs["dilation"], attrs["groups"]) == ((1, 1), (1, 1), 1)
         if not plain or weight.shape[2:] != (3, 3) or attrs["layout"] != "NCHW" or not y.size:
             return y
-        padded = np.pad(x, [(0, 0), (0, 0), *((b, a + 1) for b, a in attrs["padding"])])
-        tiles = np.lib.stride_tricks.sliding_window_view(padded, (4, 4), (2, 3))[:, :, ::2, ::2]
+        step, tile = self.A.shape
+        padded = np.pad(x, [(0, 0), (0, 0), *((b, a + step - 1) for b, a in attrs["padding"])])
+        tiles = np.lib.stride_tricks.sliding_window_view(padded, (tile, tile), (2, 3))
+        tiles = tiles[:, :, ::step, ::step]
         with np.errstate(all="ignore"):
             mixed = np.einsum(
                 "nchwij,ocij->nohwij", self.B @ tiles @ self.B.T, self.G @ weight @ self.G.T
             )
             out = (self.A @ mixed @ self.A.T).swapaxes(3, 4)
-            out = out.reshape(*y.shape[:2], 2 * out.shape[2], -1)[:, :, : y.shape[2], : y.shape[3]]
+            out = out.reshape(*y.shape[:2], step * out.shape[2], -1)
+            out = out[:, :, : y.shape[2], : y.shape[3]]
             return out if bias is None else out + bias[:, None, None]
 
 

@@ -30,7 +30,7 @@ class Flash(Plain):
     def starts(self, keys):
         return range(0, keys, self.block)
 
-    def base(self, peak):
+    def shift_of(self, peak):
         """What a block's scores lose. Until a row has met a key, its maximum is -inf."""
         return np.where(peak == -np.inf, 0, peak)
 
@@ -43,11 +43,16 @@ class Flash(Plain):
     def online(self, scores, value):
         """The result, and each row's log-sum-exp."""
         peak = np.full((*scores.shape[:-1], 1), -np.inf, scores.dtype)
-        total, result = np.zeros_like(peak), np.zeros(peak.shape[:-1] + value.shape[-1:], peak.dtype)
+        total, result = (
+            np.zeros_like(peak),
+            np.zeros(peak.shape[:-1] + value.shape[-1:], peak.dtype),
+        )
         for start in self.starts(scores.shape[-1]):
             some = np.s_[start : start + self.block]
             before, peak = peak, np.maximum(peak, scores[..., some].max(-1, keepdims=True))
-            rescale, terms = (self.power(x - self.base(peak)) for x in (before, scores[..., some]))
+            rescale, terms = (
+                self.power(x - self.shift_of(peak)) for x in (before, scores[..., some])
+            )
             total = self.next_total(total, rescale, terms)
             result = self.next_result(result, rescale, self.narrow(terms) @ value[..., some, :])
         log_total = np.where(total == 0, np.inf, peak + self.logarithm(total))

@@ -91,7 +91,9 @@ class PlainAttention:
         grad_scores = weights * (grad_weights - mean)
         return (
             self.scaled_products(grad_scores, swapped(keys), scale),
-            self.by_key_head(self.scaled_products(swapped(grad_scores), swapped(query), scale), key),
+            self.by_key_head(
+                self.scaled_products(swapped(grad_scores), swapped(query), scale), key
+            ),
             self.by_key_head(self.product(swapped(weights), grad), value),
             None if bias is None else self.unbroadcast(grad_scores, bias.shape),
         )

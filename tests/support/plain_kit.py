@@ -21,7 +21,10 @@ def storing(method):
             result = method(self, *(self.read(tensor) for tensor in tensors), **attrs)
             if name == op.name and len(op.outputs) == 1:
                 return self.store(result, self.stored)
-            likes = inputs if name != op.name else (inputs[0], *inputs[3:])
+            likes = (inputs[0], *inputs[3:])
+            if name != op.name:
+                named = dict(zip(op.taking(len(inputs)).inputs, inputs, strict=False))
+                likes = [x for key, x in named.items() if key not in op.indices]
             pairs = zip(result, likes, strict=False)
             return tuple(None if like is None else self.store(r, like.dtype) for r, like in pairs)
 

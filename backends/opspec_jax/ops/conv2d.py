@@ -17,6 +17,7 @@ def stock(x: Array, weight: Array, bias: Array | None, **attrs: Any) -> Array:
         weight,
         attrs["stride"],
         padding.name.upper() if padding.name in ("same", "valid") else tuple(padding),
+        lhs_dilation=attrs.get("spacing"),  # for conv_transpose2d
         rhs_dilation=attrs["dilation"],
         dimension_numbers=(layout, "OIHW", layout),
         feature_group_count=attrs["groups"],

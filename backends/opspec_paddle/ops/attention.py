@@ -7,11 +7,10 @@ from paddle import Tensor
 
 from opspec.adapter_kit.attention import with_one_batch_axis
 from opspec.adapter_kit.bindings import Binding, Missing, correction
-from opspec.ops import OPS
 from opspec.runtime.frameworks import constant_like
 from opspec.spec.dtypes import FLOATS
 from opspec.trace.recording import Sighting
-from opspec_paddle.backend.arrays import PADDLE, describe, dtype_name
+from opspec_paddle.backend.arrays import PADDLE, dtype_name
 from opspec_paddle.ops._shared import filled
 
 _NO_TERMS = "a sum of no terms is 0, whichever input is empty"

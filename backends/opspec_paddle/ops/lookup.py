@@ -45,5 +45,4 @@ CONCAT = Binding(
     "concat",
     lambda *xs, axis: paddle.concat(list(xs), axis),
     recorded={("concat",): seen_concat},
-    own_halves="it only moves data",
 )

@@ -60,7 +60,9 @@ def seen_matmul(input: Tensor, other: Tensor, *, out: Any = None) -> Sighting | 
     return Sighting("matmul", (input, other)) if input.is_floating_point() else None
 
 
-def seen_mm(input: Tensor, mat2: Tensor, out_dtype: Any = None, *, out: Any = None) -> Sighting | None:
+def seen_mm(
+    input: Tensor, mat2: Tensor, out_dtype: Any = None, *, out: Any = None
+) -> Sighting | None:
     return seen_matmul(input, mat2) if out_dtype is None else None
 
 

@@ -17,7 +17,7 @@ from opspec_conformance.causes.theory import Theory, rewrite
 _STRIDES = Cause("strides-ignored", "strides are ignored: a view is read as if it were dense")
 _OFFSET = Cause("offset-ignored", "a view's offset into its storage is ignored")
 _PAIRS = ("kernel", "stride", "dilation", "padding")
-_NAMED_ELSEWHERE = ("unbiased",)  # as unbiased-variance
+_NAMED_ELSEWHERE = ("unbiased", "coordinates")  # as unbiased-variance and resize-*
 
 
 def theories(op: Op) -> Iterator[Theory]:

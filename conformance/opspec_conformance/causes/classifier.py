@@ -1,6 +1,7 @@
-"""Other ways to compute linear, softmax and cross_entropy."""
+"""Other ways to compute linear, the softmaxes and cross_entropy."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -26,6 +27,7 @@ _UNSHIFTED = Cause(
     "softmax-unshifted",
     "the row's maximum is not taken off first, so large logits overflow or cancel",
 )
+_LOG_OF_SOFTMAX = Cause("log-of-softmax", "it is the logarithm of a probability that underflows")
 
 
 def _clipped(call: Call, actual: Tensors, expect: Expect) -> Prediction | None:
@@ -49,9 +51,21 @@ def _exp_overflows(call: Call) -> Tensors:
     if call.op.name == "softmax":
         slope = {} if grad is None else {"grad_x": y * (grad - (grad * y).sum(axis, keepdims=True))}
         return {"y": y} | slope
+    if call.op.name == "log_softmax":
+        slope = {} if grad is None else {"grad_x": grad - y * grad.sum(axis, keepdims=True)}
+        return {"y": x - np.log(total)} | slope
     hot = np.arange(x.shape[1]) == call.tensors["labels"][:, None]
     slope = {} if grad is None else {gradient_name(name): (y - hot) * grad / len(x)}
     return {"y": np.mean(np.log(total[:, 0]) - x[hot])} | slope
+
+
+def _log_total_at_full_size(call: Call, actual: Tensors, expect: Expect) -> Prediction:
+    """`x - logsumexp(x)`, whose second term is rounded at the size of the logits."""
+    x, wide, right = widen(call.inputs[0]), summing_dtype(call.dtype), expect(call)
+    axis = call.attrs["axis"]
+    log_total = np.log(np.exp(shifted(x, axis)).sum(axis, keepdims=True))
+    y = x - widen(round_to(log_total + x.max(axis, keepdims=True), wide))
+    return right | {"y": moved(right["y"], y, 8 * FORMATS[wide].u)}
 
 
 def _maximum_added_back(call: Call, actual: Tensors, expect: Expect) -> Prediction:
@@ -62,11 +76,29 @@ def _maximum_added_back(call: Call, actual: Tensors, expect: Expect) -> Predicti
     return right | {"y": moved(right["y"], losses.mean(), 8 * FORMATS[wide].u)}
 
 
+def _log_of_softmax(narrow: bool, call: Call, actual: Tensors, expect: Expect) -> Prediction:
+    """A subnormal probability has lost digits, and a smaller one is 0."""
+    right, dtype = expect(call), call.dtype if narrow else summing_dtype(call.dtype)
+    y = right["y"]
+    probability, step = np.exp(y.value), 2 * FORMATS[dtype].tiny * FORMATS[dtype].u
+    small = probability < FORMATS[dtype].tiny
+    value = np.where(small, np.log(widen(round_to(probability, dtype))), y.value)
+    if "y" in actual:
+        near = np.abs(np.exp(widen(actual["y"])) - probability) <= 2 * step + probability * y.bound
+        value = np.where(small & near, widen(actual["y"]), value)
+    return right | {"y": moved(y, value)}
+
+
 _EXPONENTIAL = (Theory(_CLIPPED, _clipped), formula(_UNSHIFTED, _exp_overflows))
 BY_OP = {
     "linear": (
         rewrite(_TRANSPOSED, lambda call: call.with_tensors(weight=call.named["weight"].T)),
     ),
     "softmax": _EXPONENTIAL,
+    "log_softmax": (
+        *_EXPONENTIAL,
+        Theory(_UNSHIFTED, _log_total_at_full_size),
+        *(Theory(_LOG_OF_SOFTMAX, partial(_log_of_softmax, narrow)) for narrow in (False, True)),
+    ),
     "cross_entropy": (*_EXPONENTIAL, Theory(_UNSHIFTED, _maximum_added_back)),
 }

@@ -12,7 +12,7 @@ from opspec_conformance.causes.cause import Cause
 from opspec_conformance.causes.theory import Expect, Prediction, Tensors, Theory, moved
 
 _KINK = Cause("kink-slope", "on a kink it takes the other side's slope, or the mean", True)
-_NO_EXPM1 = Cause("no-expm1", "exp(x) - 1 loses the digits of a small x: use expm1")
+NO_EXPM1 = Cause("no-expm1", "exp(x) - 1 loses the digits of a small x: use expm1")
 
 
 def _kink_slopes(
@@ -48,5 +48,5 @@ def _without_expm1(narrow: bool, call: Call, actual: Tensors, expect: Expect) ->
 BY_OP = {
     "hswish": (Theory(_KINK, partial(_kink_slopes, {-3: (0, -0.5), 3: (1.5, 1)}), proven=True),),
     "relu": (Theory(_KINK, partial(_kink_slopes, {0: (0, 1)}), proven=True),),
-    "elu": tuple(Theory(_NO_EXPM1, partial(_without_expm1, narrow)) for narrow in (False, True)),
+    "elu": tuple(Theory(NO_EXPM1, partial(_without_expm1, narrow)) for narrow in (False, True)),
 }

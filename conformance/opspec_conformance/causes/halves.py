@@ -152,6 +152,12 @@ def _sigmoid(call: Call, exp: Exp) -> Iterator[Tensors]:
         yield {"y": y, "grad_x": _incoming(call) * y * (1 - y)}
 
 
+def _silu(call: Call, exp: Exp) -> Iterator[Tensors]:
+    x = widen(call.inputs[0])
+    for gate in _sigmoid(call, exp):
+        yield {"y": x * gate["y"], "grad_x": _incoming(call) * gate["y"] + x * gate["grad_x"]}
+
+
 def _elu(call: Call, exp: Exp) -> Iterator[Tensors]:
     x, alpha = widen(call.inputs[0]), call.attrs["alpha"]
     slope = np.where(x > 0, 1, alpha * exp(x))
@@ -163,4 +169,5 @@ _WITH_EXP: dict[str, Callable[[Call, Exp], Iterator[Tensors]]] = {
     "cross_entropy": _cross_entropy,
     "sigmoid": _sigmoid,
     "elu": _elu,
+    "silu": _silu,
 }

@@ -19,7 +19,7 @@ from opspec_conformance.causes import normalisation
 from opspec_conformance.causes.cause import Cause
 from opspec_conformance.causes.theory import Expect, Prediction, Tensors, Theory, moved
 
-_NARROW = Cause("narrow-sums", "sums are held in the half type, not in float32")
+NARROW = Cause("narrow-sums", "sums are held in the half type, not in float32")
 # How many terms are added exactly before they join the sum, and whether they are rounded first.
 _ORDERS = ((1, True), (1, False), (16, False), (32, False), (32, True), (64, False), (64, True))
 _MANY_PRODUCTS = 1 << 21
@@ -68,7 +68,7 @@ def theories(op: Op) -> Iterator[Theory]:
 
 def narrow_sums(values: Values) -> tuple[Theory, ...]:
     """A theory for each order, from a function that computes an op's tensors with an `Adder`."""
-    return tuple(Theory(_NARROW, partial(_model, values, *order)) for order in _ORDERS)
+    return tuple(Theory(NARROW, partial(_model, values, *order)) for order in _ORDERS)
 
 
 def _model(

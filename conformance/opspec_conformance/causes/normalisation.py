@@ -117,11 +117,19 @@ def _stored_biased(call: Call) -> Tensors | None:
 
 
 def _one_pass(call: Call, actual: Tensors, expect: Expect) -> Prediction | None:
+    rows_of = partial(_rows, layout=call.attrs["layout"])
+    return one_pass(call, actual, expect, rows_of, simulate) if call.attrs["training"] else None
+
+
+def one_pass(
+    call: Call,
+    actual: Tensors,
+    expect: Expect,
+    rows_of: Callable[[Array], Array],
+    simulate: Callable[..., dict[str, Array]],
+) -> Prediction | None:
     """A difference of two numbers near the squared mean is a multiple of their last digit."""
-    if not call.attrs["training"]:
-        return None
-    layout, wide = call.attrs["layout"], summing_dtype(call.dtype)
-    rows = _rows(call.named["x"], layout)
+    rows, wide = rows_of(call.named["x"]), summing_dtype(call.dtype)
     mean, var = rows.mean(1, keepdims=True), rows.var(1, keepdims=True)
     cancels = mean**2 > 100 * var
     if not cancels.any():
@@ -134,7 +142,7 @@ def _one_pass(call: Call, actual: Tensors, expect: Expect) -> Prediction | None:
     for steps in sorted(range(-_ONE_PASS_STEPS, _ONE_PASS_STEPS + 1), key=abs):
         tried = np.where(cancels, np.maximum((np.rint(var / step) + steps) * step, 0), var)
         values = simulate(call, variance=tried)
-        gap = np.abs(_rows(values[seen], layout) - _rows(actual[seen], layout)).sum(1)[:, None]
+        gap = np.abs(rows_of(values[seen]) - rows_of(actual[seen])).sum(1)[:, None]
         if "running_var" in actual:
             gap += np.abs(values["running_var"] - widen(actual["running_var"]))[:, None]
         best, least = np.where(gap < least, tried, best), np.fmin(gap, least)

@@ -24,6 +24,12 @@ _TF32_ROUNDINGS: tuple[Callable[[Array], Array | int], ...] = (
 )
 
 
+FAST_MATH_HINT = (
+    "this is within the bounds of fast-math. If the backend means to use fast elementary "
+    'functions, declare accuracy = ("fast-math",)'
+)
+
+
 def theories(op: Op) -> Iterator[Theory]:
     if op.name in _MULTIPLYING:
         yield from (rewrite(_TF32, partial(_as_tf32, rounding)) for rounding in _TF32_ROUNDINGS)

@@ -33,6 +33,7 @@ _SHIFTED = Cause("padding-shifted", "the padding is shifted by one element")
 _CEIL = Cause("ceil-keeps-window", "ceil mode keeps a last window that starts past the input", True)
 _SAME = Cause("same-drops-dilation", 'the dilation is dropped when the padding is "same"')
 _FLIPPED = Cause("kernel-flipped", "the kernel is flipped: a convolution, not a cross-correlation")
+_EXTRA_FIRST = Cause("output-padding-first", "output_padding comes before an axis, not after it")
 _COUNT_REVERSED = Cause("count-include-pad-reversed", "count_include_pad is the other way round")
 _NOT_COUNTED = Cause("padding-not-counted", "the padding never counts towards the divisor", True)
 _OVERHANG = Cause(
@@ -156,12 +157,23 @@ def _any_tap_for_nan(call: Call, actual: Tensors, expect: Expect) -> Prediction 
     return right | {"y": replace(right["y"], value=np.where(taken, got, right["y"].value))}
 
 
+def _output_padding_first(call: Call) -> Call:
+    pairs = zip(call.attrs["padding"], call.attrs["output_padding"], strict=True)
+    rows, columns = ((before - more, after + more) for (before, after), more in pairs)
+    return call.with_attrs(padding=Padding((rows, columns)))
+
+
 _WINDOW = (rewrite(_REVERSED, _padding_reversed), rewrite(_SHIFTED, _padding_shifted))
 _POOL = (*_WINDOW, Theory(_CEIL, _keeps_last_window, Stage.RESULTS, sharp=False))
 BY_OP = {
     "conv2d": (
         rewrite(_SAME, _same_without_dilation),
         Theory(_FLIPPED, _flipped, Stage.INPUTS),
+        *_WINDOW,
+    ),
+    "conv_transpose2d": (
+        Theory(_FLIPPED, _flipped, Stage.INPUTS),
+        rewrite(_EXTRA_FIRST, _output_padding_first),
         *_WINDOW,
     ),
     "avg_pool2d": (

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from opspec_conformance.causes.cause import ENDINGS, Cause, undecided_between
+from opspec_conformance.causes.precision import FAST_MATH_HINT
 from opspec_conformance.causes.theory import Theory
 from opspec_conformance.check.evidence import (
     Hearing,
@@ -59,7 +60,16 @@ def clusters(cases: Sequence[Witness]) -> list[Cluster]:
             nearest = min(heard, key=lambda other: _distance(case, other), default=None)
             (home[nearest].cases if nearest in home else unnamed).append(case)
     found += named + _joined(by_symptom(unnamed), passing)
+    for cluster in found:
+        if _is_within_fast_math([case for case in examined if case in cluster.cases]):
+            cluster.note = "\n".join(filter(None, (cluster.note, FAST_MATH_HINT)))
     return sorted(found, key=lambda cluster: (cluster.harm, -len(cluster.cases)))
+
+
+def _is_within_fast_math(examined: Sequence[Witness]) -> bool:
+    return bool(examined) and all(
+        case.trial and case.trial.is_within_fast_math for case in examined
+    )
 
 
 def _named(hearings: Sequence[Hearing]) -> list[Cluster]:

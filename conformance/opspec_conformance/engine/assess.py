@@ -18,6 +18,7 @@ from opspec.expected import Expected, is_gradient
 from opspec.spec.call import Call
 from opspec.spec.dtypes import Array, name_of
 from opspec_conformance.causes.cause import BROKEN_CONTRACT, Cause, undecided_between
+from opspec_conformance.causes.precision import FAST_MATH_HINT
 from opspec_conformance.engine import controls
 from opspec_conformance.engine.causes import Trial
 from opspec_conformance.engine.execute import (
@@ -159,8 +160,12 @@ class Assessor:
             informative = any(finding.informative for finding in findings)
             return Outcome(Status.PASS if informative else Status.VACUOUS, findings=findings)
         first, lines = faults[0], [fault.describe() for fault in faults]
-        causes = Trial(self.call, results, faults, accuracy, expected).causes() if diagnose else []
-        lines += [undecided_between(causes)] * (len(causes) > 1)
+        causes: list[Cause] = []
+        if diagnose:
+            trial = Trial(self.call, results, faults, accuracy, expected)
+            causes = trial.causes()
+            lines += [undecided_between(causes)] * (len(causes) > 1)
+            lines += [FAST_MATH_HINT] * (not causes and trial.is_within_fast_math)
         return Outcome(
             Status.FAIL,
             "\n".join(lines),

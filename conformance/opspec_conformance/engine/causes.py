@@ -13,6 +13,7 @@ from opspec.expected import Expected, is_gradient
 from opspec.spec.call import Call
 from opspec.spec.chain import Chain
 from opspec.spec.dtypes import FORMATS, Array, round_to, widen
+from opspec.spec.rounding import FAST_MATH
 from opspec_conformance.causes.catalogue import theories_of
 from opspec_conformance.causes.cause import Cause
 from opspec_conformance.causes.theory import (
@@ -175,6 +176,14 @@ class Trial:
             if unbounded.any() or vacuous:
                 return None
         return finding if finding.ok else None
+
+    @cached_property
+    def is_within_fast_math(self) -> bool:
+        """Whether declaring it would mend the pass. That is a hint: size proves no cause."""
+        if not self.is_open or FAST_MATH in self._accuracy or self.call.dtype == "float64":
+            return False
+        wider = expected_for(self.call, None, (*self._accuracy, FAST_MATH))
+        return all(finding.ok for finding in judge(wider, self.actual))
 
     def candidates(self) -> list[Theory]:
         return [theory for theory in theories_of(self.call.op) if self.may_fit(theory)]

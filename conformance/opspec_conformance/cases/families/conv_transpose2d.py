@@ -116,7 +116,9 @@ class ConvTranspose2d(Family):
             "weight": (channels, s["out"], s["kh"], s["kw"]),
         }
         attrs = {name: s[name] for name in self.options if name != "bias"}
-        steps = zip(*(_pair(s[key]) for key in ("output_padding", "stride", "dilation")), strict=True)
+        steps = zip(
+            *(_pair(s[key]) for key in ("output_padding", "stride", "dilation")), strict=True
+        )
         attrs["output_padding"] = tuple(min(more, max(both) - 1) for more, *both in steps)
         return shapes | ({"bias": (s["out"] * s["groups"],)} if s["bias"] else {}), attrs
 

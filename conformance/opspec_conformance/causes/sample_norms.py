@@ -1,0 +1,172 @@
+"""Other ways to compute layer_norm, rms_norm and group_norm."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from opspec.ops._sample_norm import Grouping, SampleNorm
+from opspec.spec.call import Call
+from opspec.spec.dtypes import HALVES, Array, round_to, summing_dtype, widen
+from opspec.spec.layout import channel_axis
+from opspec_conformance.causes import normalisation
+from opspec_conformance.causes.cause import Cause
+from opspec_conformance.causes.narrow_sums import NARROW, Adder, narrow_sums
+from opspec_conformance.causes.normalisation import eps_outside, eps_taken_as, unbiased_root
+from opspec_conformance.causes.theory import (
+    Expect,
+    Prediction,
+    Stage,
+    Tensors,
+    Theory,
+    formula,
+    with_values,
+)
+
+_CENTRED = Cause("mean-subtracted", "the mean is subtracted, as in layer norm")
+_UNCENTRED = Cause("mean-kept", "the mean is not subtracted, as in RMS norm")
+_PLUS_ONE = Cause("weight-plus-one", "the scale is 1 + weight, as in Gemma", convention=True)
+_INTERLEAVED = Cause("groups-interleaved", "a group takes every n-th channel, not adjacent ones")
+_MOST_THREADS = 256
+
+
+def _grouping(call: Call) -> Grouping:
+    assert isinstance(call.op, SampleNorm)
+    return call.op.grouping(call.named["x"].shape, **call.attrs)
+
+
+def _rows(array: Array, grouping: Grouping, axes: tuple[int, ...]) -> Array:
+    """A row for each sum over `axes`."""
+    split = np.moveaxis(widen(array).reshape(grouping.shape), axes, range(-len(axes), 0))
+    return split.reshape(-1, np.prod(split.shape[-len(axes) :]))
+
+
+def _simulate(
+    call: Call,
+    *,
+    total: Callable[[Array], Array] = lambda terms: terms.sum(1, keepdims=True),
+    variance: Array | None = None,
+    root: Callable[[Array, float, int], Array] = lambda var, eps, count: np.sqrt(var + eps),
+    pull: Callable[[Array, Array, int], Any] = lambda std, var, count: 1.0,
+    centres: bool | None = None,
+    detached: bool = False,
+    added: float = 0.0,
+) -> dict[str, Array]:
+    """The op in float64 with some steps done another way, as `normalisation.simulate` has them."""
+    grouping, x = _grouping(call), call.named["x"]
+    centres = call.op.name != "rms_norm" if centres is None else centres
+    kept = [1 if axis in grouping.within else n for axis, n in enumerate(grouping.shape)]
+    count = x.size // np.prod(kept)
+
+    def mean(terms: Array) -> Array:
+        return total(_rows(terms, grouping, grouping.within)).reshape(kept) / count
+
+    weight, bias = grouping.parameters(*map(widen, call.inputs[1:]))
+    scale, centred = 1.0 if weight is None else weight + added, widen(x).reshape(grouping.shape)
+    centred = centred - mean(centred) if centres else centred
+    var = mean(np.square(centred)) if variance is None else variance.reshape(kept)
+    std = root(var, call.attrs["eps"], count)
+    unit = centred / std
+    found = {"y": (unit * scale + (0.0 if bias is None else bias)).reshape(x.shape)}
+    if call.grad is not None:
+        grad = widen(call.grad).reshape(grouping.shape)
+        dz = grad * scale
+        if not detached:
+            dz = dz - centres * mean(dz) - unit * mean(dz * unit) * pull(std, var, count)
+        found["grad_x"] = (dz / std).reshape(x.shape)
+        for name, terms in (("weight", grad * unit), ("bias", grad)):
+            if name in call.named:
+                sums = total(_rows(terms, grouping, grouping.across))
+                found[f"grad_{name}"] = sums.reshape(call.named[name].shape)
+    return found
+
+
+def _one_pass(call: Call, actual: Tensors, expect: Expect) -> Prediction | None:
+    rows = partial(_rows, grouping=_grouping(call), axes=_grouping(call).within)
+    return normalisation.one_pass(call, actual, expect, rows, _simulate)
+
+
+def _by_threads(call: Call, actual: Tensors, expect: Expect) -> Prediction | None:
+    """Each thread adds its run of rows to a sum in the parameters' half type, as torch's do."""
+    names = [name for name in ("bias", "weight") if f"grad_{name}" in actual]
+    if call.grad is None or not names or call.dtype not in HALVES:
+        return None
+    grouping = _grouping(call)
+    x, grad = (widen(array).reshape(grouping.shape) for array in (call.named["x"], call.grad))
+    centres = call.op.name != "rms_norm"
+    mean = x.mean(1, keepdims=True) * centres
+    gain = 1 / np.sqrt(np.square(x - mean).mean(1, keepdims=True) + call.attrs["eps"])
+    # The forward pass may have saved its statistics in either type.
+    saved = (widen(round_to([mean, gain], t)) for t in (call.dtype, summing_dtype(call.dtype)))
+    options = {"bias": [grad], "weight": [grad * ((x - m) * g) for m, g in saved]}
+
+    def sums(terms: Array, threads: int) -> Array:
+        share = -(-len(terms) // threads)
+        runs = np.pad(terms, [(0, share * threads - len(terms)), (0, 0)])
+        adder = Adder(call.dtype, 1, False)
+        return np.asarray(adder.total(runs.reshape(threads, share, -1), 1).sum((0, 1)))
+
+    def gap(name: str, values: Array) -> float:
+        got = widen(actual[f"grad_{name}"]).ravel()[: len(values)]
+        return float(np.nan_to_num(np.abs(values - got), nan=np.inf).sum())
+
+    counts = range(1, min(len(x), _MOST_THREADS) + 1)
+    threads = min(counts, key=lambda n: gap(names[0], sums(options[names[0]][0][:, :16], n)))
+    found = {
+        name: min((sums(terms, threads) for terms in options[name]), key=partial(gap, name))
+        for name in names
+    }
+    shape = call.named[names[0]].shape
+    return with_values(expect(call), {f"grad_{k}": v.reshape(shape) for k, v in found.items()})
+
+
+def _interleaved(call: Call, actual: Tensors, expect: Expect) -> Prediction | None:
+    axis, groups = channel_axis(call.named["x"].ndim, call.attrs["layout"]), call.attrs["groups"]
+    order = np.arange(call.named["x"].shape[axis]).reshape(-1, groups).T.ravel()
+    if (np.diff(order) == 1).all():
+        return None
+
+    def taken(array: Array, places: Array) -> Array:
+        return array.take(places, axis if array.ndim > 1 else 0)
+
+    found = expect(call.with_tensors(**{k: taken(x, order) for k, x in call.tensors.items()}))
+    back = np.argsort(order)
+    return {
+        name: replace(one, value=taken(one.value, back), bound=taken(one.bound, back), steps=None)
+        for name, one in found.items()
+    }
+
+
+_ANY = (
+    formula(normalisation.DETACHED, partial(_simulate, detached=True)),
+    formula(normalisation.NORMALISES_UNBIASED, partial(_simulate, root=unbiased_root)),
+    formula(
+        normalisation.NORMALISES_UNBIASED,
+        partial(_simulate, root=unbiased_root, pull=lambda std, var, n: n / (n - 1)),
+    ),
+    formula(normalisation.EPS_OUTSIDE, partial(_simulate, root=eps_outside)),
+    formula(
+        normalisation.EPS_OUTSIDE,
+        partial(_simulate, root=eps_outside, pull=lambda std, var, n: std / np.sqrt(var)),
+    ),
+    formula(_PLUS_ONE, partial(_simulate, added=1.0)),
+    *narrow_sums(lambda call, adder, actual: _simulate(call, total=adder.total)),
+    *map(eps_taken_as, ("1e-3", "1e-12", "0")),
+)
+_CENTRING = (*_ANY, eps_taken_as("1e-6"), Theory(normalisation.ONE_PASS, _one_pass))
+BY_OP = {
+    "layer_norm": (
+        *_CENTRING,
+        formula(_UNCENTRED, partial(_simulate, centres=False)),
+        Theory(NARROW, _by_threads),
+    ),
+    "rms_norm": (
+        *_ANY,
+        eps_taken_as("1e-5"),
+        formula(_CENTRED, partial(_simulate, centres=True)),
+        Theory(NARROW, _by_threads),
+    ),
+    "group_norm": (*_CENTRING, Theory(_INTERLEAVED, _interleaved, Stage.INPUTS)),
+}
