@@ -107,9 +107,9 @@ class Pointwise(Primitive):
 def _gradient_error(
     p: Precision, grad: Array, x: Array, terms: Array, slope: Any, slope_error: Any
 ) -> Any:
-    if x.ndim and x.shape == grad.shape and np.ndim(slope) == 0 and abs(slope) == 1:
-        if not np.any(slope_error):
-            return 0.0
+    passes_on = np.ndim(slope) == 0 and abs(slope) == 1 and not np.any(slope_error)
+    if passes_on and x.ndim and x.shape == grad.shape:
+        return 0.0
     error = p.slope_error(grad, np.asarray(slope), slope_error)
     # A slope that is unspecified, or infinite, may turn even a zero gradient into NaN.
     error = free_where(np.isinf(slope_error) | (np.isinf(slope) & (np.abs(grad) < p.tiny)), error)

@@ -34,7 +34,7 @@ def attention_in_three_steps(
     scale: float,
     causal: bool,
 ) -> Array:
-    """`dot_product_attention` averages a fully masked row, and takes float64's softmax in float32."""
+    """`dot_product_attention` averages a fully masked row, and has only a float32 softmax."""
     group = query.shape[-3] // key.shape[-3]
     key, value = (jnp.repeat(x, group, axis=-3) for x in (key, value))
     scores = query @ key.mT * scale

@@ -59,7 +59,7 @@ def attention_in_three_steps(
     scale: float,
     causal: bool,
 ) -> Tensor:
-    """`scaled_dot_product_attention` clips its softmax, and its causal mask only subtracts 10,000."""
+    """`scaled_dot_product_attention` clips its softmax, and its causal mask is only -10,000."""
     if 0 in (*query.shape, *value.shape):
         return filled((*query.shape[:-1], value.shape[-1]), 0.0, query, key, value, bias)
     if (group := query.shape[-3] // key.shape[-3]) > 1:
@@ -73,12 +73,23 @@ def attention_in_three_steps(
         scores = _dropped(scores, _causal_mask(query, key))
     peak, last = PADDLE.detach(scores).max(-1, keepdim=True), len(query.shape) - 1
     terms = (scores - paddle.where(paddle.isinf(peak), paddle.zeros_like(peak), peak)).exp()
+    terms = paddle.where(scores == -math.inf, paddle.zeros_like(terms), terms)  # not a subnormal
     total = PADDLE.sum(terms, (last,)).unsqueeze(last)
     return paddle.matmul(terms / paddle.where(total == 0, paddle.ones_like(total), total), value)
 
 
 def _repeated(x: Tensor, group: int) -> Tensor:
     return paddle.stack([x] * group, -3).flatten(-4, -3)
+
+
+@correction
+def matmul_at_one_rank(x: Tensor, y: Tensor) -> Tensor:
+    """`matmul`'s backward pass may raise if two stacks of matrices differ in rank."""
+    ranks = len(x.shape), len(y.shape)
+    if min(ranks) > 2 and ranks[0] != ranks[1]:
+        added = list(range(abs(ranks[0] - ranks[1])))
+        x, y = (x.unsqueeze(added), y) if ranks[0] < ranks[1] else (x, y.unsqueeze(added))
+    return paddle.matmul(x, y)
 
 
 def seen_matmul(
@@ -98,6 +109,7 @@ ATTENTION = Binding(
 MATMUL = Binding(
     "matmul",
     paddle.matmul,
-    recorded={("matmul",): seen_matmul, ("bmm",): lambda x, y, *_, **__: seen_matmul(x, y)},
+    matmul_at_one_rank,
+    {("matmul",): seen_matmul, ("bmm",): lambda x, y, *_, **__: seen_matmul(x, y)},
     own_empties=_NO_TERMS,
 )

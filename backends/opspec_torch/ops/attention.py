@@ -4,8 +4,9 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from opspec.adapter_kit.bindings import Binding
+from opspec.adapter_kit.bindings import Binding, correction
 from opspec.trace.recording import Sighting
 
 
@@ -32,6 +33,13 @@ def stock_attention(
         scale=scale,
         enable_gqa=query.shape[-3] != key.shape[-3],
     )
+
+
+@correction
+def attention_unfused(*tensors: Any, **attrs: Any) -> Tensor:
+    """Fused attention gives 0 for a row of NaN, and NaN if it is causal with a scale below 0."""
+    with sdpa_kernel(SDPBackend.MATH):
+        return stock_attention(*tensors, **attrs)
 
 
 def seen_attention(
@@ -67,7 +75,10 @@ def seen_mm(
 
 
 ATTENTION = Binding(
-    "attention", stock_attention, recorded={(F.scaled_dot_product_attention,): seen_attention}
+    "attention",
+    stock_attention,
+    attention_unfused,
+    {(F.scaled_dot_product_attention,): seen_attention},
 )
 MATMUL = Binding(
     "matmul",
