@@ -53,14 +53,14 @@ class Heads:
     @cached_property
     def kept(self) -> Array:
         """Where a query sees a key. It broadcasts to the scores."""
-        kept = np.tri(*self.shape[-2:], dtype=bool) if self.causal else np.ones((1, 1), bool)
+        kept = np.tri(self.shape[-2], self.shape[-1]) > 0 if self.causal else np.ones((1, 1), bool)
         if self.mask is not None:
             kept = kept & self.mask
         return kept if self.bias is None else kept & (self.bias != -np.inf)
 
     @cached_property
     def products(self) -> Array:
-        return np.asarray(self.query @ transposed(self.key)) * self.scale
+        return np.asarray(self.query @ transposed(self.key) * self.scale)
 
     @cached_property
     def scores(self) -> Array:

@@ -184,7 +184,7 @@ class _Errors:
         mean_key = np.abs(h.weights @ h.key) * (1 + common) + own @ np.abs(h.key)
         shared = of_mean * mean_key + common * np.abs(h.grad_scores @ h.key)
         of_query = self._scaled_product(h.grad_scores, alone, h.key) + shared * abs(h.scale)
-        of_key = self._scaled_product(*map(transposed, (h.grad_scores, of_grad_scores)), h.query)
+        of_key = self._scaled_product(transposed(h.grad_scores), transposed(of_grad_scores), h.query)
         of_value = transposed(highest - h.weights) @ grad
         of_value += product_error(p, transposed(h.weights), h.grad)
         if bias_terms > 1:
@@ -246,16 +246,18 @@ def _spread(weights: Array, value: Array, y: Array) -> Array:
 def _without_non_finite(heads: Heads) -> Heads:
     """The same object if there is nothing to take out. A bias keeps its -inf."""
     tensors = {name: getattr(heads, name) for name in ("query", "key", "value", "grad")}
-    changed = {name: finite(x) for name, x in tensors.items() if not np.isfinite(x).all()}
+    changed: dict[str, Any] = {name: finite(x) for name, x in tensors.items() if not np.isfinite(x).all()}
     if heads.bias is not None and not (heads.bias < np.inf).all():
         changed["bias"] = np.where(heads.bias < np.inf, heads.bias, 0.0)
     return replace(heads, **changed) if changed else heads
 
 
 def _non_finite_rows(heads: Heads) -> Array:
-    rows = ~np.isfinite(heads.query).all(-1, keepdims=True)
+    rows: Any = ~np.isfinite(heads.query).all(-1, keepdims=True)
     rows |= ~np.isfinite(heads.key).all((-2, -1), keepdims=True)
-    return rows if heads.bias is None else rows | ~(heads.bias < np.inf).all(-1, keepdims=True)
+    if heads.bias is not None:
+        rows = rows | ~(heads.bias < np.inf).all(-1, keepdims=True)
+    return np.asarray(rows)
 
 
 def _counting(p: Precision, heads: Heads) -> tuple[Array, Array]:
@@ -263,8 +265,8 @@ def _counting(p: Precision, heads: Heads) -> tuple[Array, Array]:
     bias = np.zeros(()) if heads.bias is None else heads.bias
     seen = np.broadcast_to(heads.kept & ~(bias < -p.max / 2), heads.shape)
     nan = np.isnan(heads.query).any(-1, keepdims=True) | np.isnan(bias)
-    nan = nan | transposed(np.isnan(heads.key).any(-1, keepdims=True))
-    return seen, (seen & nan).any(-1, keepdims=True)
+    nan = nan | transposed(np.isnan(heads.key)).any(-2, keepdims=True)
+    return seen, np.asarray((seen & nan).any(-1, keepdims=True))
 
 
 def _nan_is_due(p: Precision, heads: Heads) -> Array:
@@ -277,8 +279,8 @@ def _nan_is_due_in_gradients(p: Precision, heads: Heads) -> list[Array]:
     incoming = np.isnan(heads.grad)
     scores = seen & (_nan_is_due(p, heads) | incoming).any(-1, keepdims=True)
     return [
-        scores.any(-1, keepdims=True),
-        transposed(scores).any(-1, keepdims=True),
+        np.asarray(scores.any(-1, keepdims=True)),
+        np.asarray(transposed(scores).any(-1, keepdims=True)),
         transposed(seen) @ (rows | incoming).astype(float),
         scores,
     ]

@@ -44,7 +44,7 @@ class Product(NamedTuple):
     planes: Callable[[Array, Array], Array]  # the same, given one number for each plane
     left: Array
     right: Array
-    count: int  # the most terms that are summed between the transforms
+    terms: int  # the most that are summed between the transforms
 
 
 def error(p: Precision, product: Product, axes: tuple[Axis, Axis], repeats: Any) -> Any:
@@ -68,7 +68,7 @@ def _winograd(p: Precision, product: Product, axes: tuple[Axis, Axis], repeats: 
     """Each term errs as the largest of its plane."""
     peaks = [np.broadcast_to(_peak(array), array.shape) for array in (product.left, product.right)]
     total = _WINOGRAD_GROWTH * product.whole(*peaks).max((2, 3), keepdims=True)
-    factor = p.sum_factor(product.count, 0.0) + _WINOGRAD_ROUNDINGS * p.sum_u
+    factor = p.sum_factor(product.terms, 0.0) + _WINOGRAD_ROUNDINGS * p.sum_u
     return p.unless_overflow(total, factor * total)
 
 
@@ -86,7 +86,7 @@ def _large_tiles(p: Precision, product: Product, axes: tuple[Axis, Axis], repeat
     for tile in (tile for tile in _TILES if tile > max(axis.kernel for axis in axes)):
         growth = math.prod(_growth(product.result, axis.kernel, tile) for axis in axes)
         tiles = math.prod(_tiles_along(axis, tile) for axis in axes) if over_tiles else 1
-        count = len(product.left) * tiles if over_tiles else product.count
+        count = len(product.left) * tiles if over_tiles else product.terms
         summing = p.sum_factor(count + _LARGE_TILE_ROUNDINGS, repeats)
         factor = np.maximum(factor, growth * math.sqrt(tiles) * summing)
     # However the three matrices share a scale, none has a row whose total is over 64.
@@ -143,7 +143,7 @@ def _fourier(p: Precision, product: Product, axes: tuple[Axis, Axis], repeats: A
     total = product.planes(norms[0](product.left), norms[1](product.right))
     transforms = p.sum_factor(3 * _BUTTERFLY_ROUNDINGS * math.log2(points), 0.0)
     # A complex product has two terms in each part.
-    factor = transforms + p.sum_factor(2 * product.count, repeats)
+    factor = transforms + p.sum_factor(2 * product.terms, repeats)
     return _within_range(p, product, factor * total, points)
 
 

@@ -121,7 +121,8 @@ class Line:
             return np.zeros(self.size, bool)
         found = []
         for kind in (np.float32, np.float64):
-            i, n, size = np.arange(self.size).astype(kind), kind(self.length), kind(self.size)
+            i: Array = np.arange(self.size).astype(kind)
+            n, size = kind(self.length), kind(self.size)
             found += [i * (n / size), i / (size / n), i * (1 / (size / n)), i * n / size]
         return np.asarray((self._nearest(np.array(found)) == self._nearest(self.places())).all(0))
 
@@ -145,7 +146,7 @@ class Line:
         for index, weights in taps:
             starts = np.flatnonzero(np.diff(index, prepend=-1))
             sums = np.add.reduceat(self._weighted(grad, weights), starts, self.axis)
-            total[(*[slice(None)] * self.axis, index[starts])] += sums
+            np.moveaxis(total, self.axis, 0)[index[starts]] += np.moveaxis(sums, self.axis, 0)
         return total
 
     def _weighted(self, values: Array, weights: Array) -> Array:

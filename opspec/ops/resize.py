@@ -156,7 +156,7 @@ class Resize(Op):
         own, sizes = [line.taps() for line in both], magnitude(grad)
         reached = [[(index, 1.0 * new) for index, new in line.within_reach(p)] for line in both]
         counts = [
-            line.along(sum(np.bincount(index, new, line.length) for index, new in taps))
+            line.along(np.sum([np.bincount(index, new, line.length) for index, new in taps], 0))
             for line, taps in zip(both, reached, strict=True)
         ]
         if attrs["mode"] == "nearest":

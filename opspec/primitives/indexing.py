@@ -67,11 +67,11 @@ class _Indexed(Primitive):
         size, inner = x.shape[axis], math.prod(x.shape[axis + 1 :])
         chosen = indices.astype(np.int64) % max(size, 1)
         if self.by_element:
-            grid = list(np.indices(indices.shape, sparse=True))
+            grid: list[Array] = list(np.indices(indices.shape, sparse=True))
             grid[axis] = chosen
             return np.asarray(sum(at * math.prod(x.shape[i + 1 :]) for i, at in enumerate(grid)))
         rows = np.arange(math.prod(x.shape[:axis]))[:, None] * size + chosen.ravel()
-        return (rows[..., None] * inner + np.arange(inner)).reshape(self.picked(x, indices, axis))
+        return np.reshape(rows[..., None] * inner + np.arange(inner), self.picked(x, indices, axis))
 
 
 def _added_up(places: Array, values: Array, x: Array) -> Array:

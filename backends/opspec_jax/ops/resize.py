@@ -17,7 +17,7 @@ def stock(x: Array, **attrs: Any) -> Array:
         raise Unsupported("JAX's resize has only half-pixel coordinates, and takes no scale")
     layout = attrs["layout"]
     shape = image_shape(x.shape[0], x.shape[channel_axis(4, layout)], attrs["size"], layout)
-    return jax.image.resize(x, shape, attrs["mode"], antialias=False)
+    return jnp.asarray(jax.image.resize(x, shape, attrs["mode"], antialias=False))
 
 
 @correction

@@ -20,7 +20,8 @@ def stock(*tensors: Tensor | None, padding: Padding, layout: str, **attrs: Any) 
 @correction
 def transposed_conv_pads_last(x: Tensor, weight: Tensor, bias: Tensor | None, **attrs: Any) -> Any:
     """`conv2d_transpose` raises if `output_padding` reaches the stride."""
-    layout, plain = attrs["layout"], {"padding": Padding(((0, 0), (0, 0))), "output_padding": 0}
+    layout = attrs["layout"]
+    plain: dict[str, Any] = {"padding": Padding(((0, 0), (0, 0))), "output_padding": 0}
     ends = zip(attrs["padding"], attrs["output_padding"], strict=True)
     spatial = [(-before, more - after) for (before, after), more in ends]
     widths = ((0, 0), (0, 0), *spatial) if layout == "NCHW" else ((0, 0), *spatial, (0, 0))

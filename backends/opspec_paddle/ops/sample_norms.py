@@ -1,7 +1,7 @@
 """layer_norm, rms_norm and group_norm."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import paddle.nn.functional as F
 from paddle import Tensor
@@ -12,7 +12,7 @@ from opspec.trace.recording import Sighting
 from opspec_paddle.backend.arrays import PADDLE
 from opspec_paddle.ops._shared import as_received
 
-Vector = Tensor | None
+Vector: TypeAlias = Tensor | None
 
 
 def stock_layer_norm(x: Tensor, weight: Vector, bias: Vector, *, axis: int, eps: float) -> Tensor:

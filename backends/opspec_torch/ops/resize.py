@@ -39,12 +39,13 @@ def resize_by_index(x: Tensor, **attrs: Any) -> Tensor:
 
     Some of its kernels also ignore one that leaves an axis as long, or twice as long.
     """
-    return resize_by_gathering(
+    y: Tensor = resize_by_gathering(
         x,
         lambda x, index, axis: x.index_select(axis, torch.as_tensor(index, device=x.device)),
         lambda weights: torch.as_tensor(weights, dtype=x.dtype, device=x.device),
         **attrs,
     )
+    return y
 
 
 def corrected(x: Tensor, **attrs: Any) -> Tensor:

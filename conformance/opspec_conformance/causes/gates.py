@@ -97,7 +97,7 @@ def _from_a_power(y: Array, dtype: str) -> Array:
     """`(e - 1) / (e + 1)` for a number `e` of the type, which is `exp(2 x)` or `exp(-2 |x|)`."""
     options = [widen(round_to((1 + side * y) / (1 - side * y), dtype)) for side in (1, -1)]
     first, second = ((e - 1) / (e + 1) for e in options)
-    return np.where(np.abs(first - y) <= np.abs(second + y), first, -second)
+    return np.asarray(np.where(np.abs(first - y) <= np.abs(second + y), first, -second))
 
 
 def _tanh_cancels(

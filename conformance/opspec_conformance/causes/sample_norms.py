@@ -1,5 +1,6 @@
 """Other ways to compute layer_norm, rms_norm and group_norm."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -40,7 +41,7 @@ def _grouping(call: Call) -> Grouping:
 def _rows(array: Array, grouping: Grouping, axes: tuple[int, ...]) -> Array:
     """A row for each sum over `axes`."""
     split = np.moveaxis(widen(array).reshape(grouping.shape), axes, range(-len(axes), 0))
-    return split.reshape(-1, np.prod(split.shape[-len(axes) :]))
+    return np.reshape(split, (-1, math.prod(split.shape[-len(axes) :])))
 
 
 def _simulate(
@@ -58,7 +59,7 @@ def _simulate(
     grouping, x = _grouping(call), call.named["x"]
     centres = call.op.name != "rms_norm" if centres is None else centres
     kept = [1 if axis in grouping.within else n for axis, n in enumerate(grouping.shape)]
-    count = x.size // np.prod(kept)
+    count = x.size // math.prod(kept)
 
     def mean(terms: Array) -> Array:
         return total(_rows(terms, grouping, grouping.within)).reshape(kept) / count

@@ -18,7 +18,7 @@ class LogSoftmax(Softmax):
         "lm-characters": {"n": 512, "w": 256},
         "lm-large-vocabulary": {"n": 1, "w": 151936},
     }
-    forms: ClassVar = ("axis",)
+    forms: ClassVar[tuple[str, ...]] = ("axis",)
 
     def aimed(self) -> Iterator[tuple[str, Settings, dict[str, str]]]:
         # A probability that underflows still has a logarithm.

@@ -44,7 +44,7 @@ class Resize(Family):
     ragged: ClassVar = {"c": 19, "h": 5, "w": 37}
     aligned: ClassVar = {"c": 16, "h": 4, "w": 32}
     blocked: ClassVar = {"c": 32, "h": 8, "w": 8}
-    bulk: ClassVar = {"n": 2, "c": 5, "h": 131, "w": 137, **_BILINEAR}
+    bulk: ClassVar[dict[str, Any]] = {"n": 2, "c": 5, "h": 131, "w": 137, **_BILINEAR}
     plentiful: ClassVar = {"c": 6, "h": 11, "w": 13}
     options: ClassVar = {
         "mode": ("nearest", "bilinear"),
