@@ -1,7 +1,7 @@
 """What the core knows of a tensor, it asks the tensor's `Framework`."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,15 @@ T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
 READABLE = (*FLOATS, *INTEGERS, "bool")
+
+
+class Memory(NamedTuple):
+    """Where a tensor lies: the address of its block, and its place in there, in elements."""
+
+    block: int
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
 
 
 class Framework(Generic[T]):
@@ -47,6 +56,10 @@ class Framework(Generic[T]):
         if array is None or array.dtype.name not in READABLE:
             return None
         return array.astype(numpy_dtype(array.dtype.name), copy=False)
+
+    def memory(self, tensor: T) -> Memory | None:
+        """For a framework whose tensors share memory, so that a recording can follow a write."""
+        return None
 
     def constant(self, value: float, like: T) -> T | float:
         """`value` in a form that keeps its digits, and the dtype, in arithmetic on `like`."""

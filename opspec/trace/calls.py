@@ -1,23 +1,29 @@
-"""What a trace holds for each call, and how that is written in the file's index."""
+"""What a trace holds: the nodes of a graph, and their tensors."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
-from opspec.ops import OPS
+from opspec.primitives import SPEC
 from opspec.spec.op import Attrs, Op, TensorInfo
 
-FORMAT = 1
+FORMAT = 2
 INDEX = "trace.json"
-# Entries for the tensors that enter and leave the model. They have one output, `y`.
-INPUT, OUTPUT = "input", "output"
+# The nodes that are no op. All but an opaque one have the one output `y`.
+INPUT, OUTPUT = "input", "output"  # a tensor that enters or leaves the model
+PARAMETER, CONSTANT = "parameter", "constant"  # one that the model holds, or any other
+RANDOM, OPAQUE = "random", "opaque"  # a draw, and a function that the spec cannot express
+KINDS = (INPUT, OUTPUT, PARAMETER, CONSTANT, RANDOM, OPAQUE)
 LOSS = "cross_entropy"
 
 
 @dataclass(frozen=True)
 class Stored:
-    """A tensor in a trace. Tensors with the same elements share an `id`, whatever their shapes."""
+    """A tensor in a trace. Tensors with the same elements share an `id`, whatever their shapes.
 
-    id: str
+    There is no `id` where the trace lacks the elements, as inside a fused kernel.
+    """
+
+    id: str | None
     dtype: str
     shape: tuple[int, ...]
 
@@ -30,25 +36,63 @@ class Stored:
         return f"{self.id}.npy"
 
 
-@dataclass(eq=False)
+class Link(NamedTuple):
+    """A value of the graph: one output of one node."""
+
+    node: "Node"
+    output: str = "y"
+
+    @property
+    def stored(self) -> Stored:
+        return self.node.outputs[self.output]
+
+
+@dataclass(eq=False, repr=False)
 class Node:
-    """One call in a trace, or a tensor that enters or leaves the model."""
+    """An op, a primitive, or one of `KINDS`."""
 
     op: str
     # The path of the innermost layer: "" for the model itself, and None outside it.
     layer: str | None
     source: str = ""
     attrs: Attrs = field(default_factory=dict)
+    # The tensors of `feeds`. Only a trace that was read from a file has them.
     inputs: dict[str, Stored] = field(default_factory=dict)
     # The op's outputs, and `grad_<input>` for each gradient that this call alone produced.
     outputs: dict[str, Stored] = field(default_factory=dict)
     grad: Stored | None = None
-    # (function, layer) for the code outside the spec that ran since the entry before.
+    # Where each input comes from. Format 1 does not say.
+    feeds: dict[str, Link] = field(default_factory=dict)
+    # The framework's function that ran.
+    function: str = ""
+    # Of a parameter, or of an input or output in its container.
+    name: str = ""
+    # Whether the framework's autodiff follows the result.
+    followed: bool = False
+    # Whether the result was moved into place by the reference, and is no kernel's to be judged.
+    derived: bool = False
+    # Set on the result of a function that is spelled out in several nodes, whose inner values
+    # were never seen: that function's tensors. The gradients in `outputs` are theirs.
+    arguments: dict[str, Link] = field(default_factory=dict)
+    # (function, layer) for the code that ran since the entry before, in `compare`'s alignment.
     after: list[tuple[str, str | None]] = field(default_factory=list)
 
     @property
     def spec(self) -> Op:
-        return OPS[self.op].holding(self.inputs)
+        return SPEC[self.op].holding(self.inputs or self.feeds)
+
+    @property
+    def is_call(self) -> bool:
+        """Whether this is a result that the framework computed, and that the spec can judge."""
+        return self.op not in KINDS and not self.derived and self.outputs["y"].id is not None
+
+    @property
+    def title(self) -> str:
+        """What a report calls it."""
+        return self.function if self.arguments or self.op in (RANDOM, OPAQUE) else self.op
+
+    def __repr__(self) -> str:
+        return f"<{self.title} in {self.layer!r}>"
 
 
 @dataclass
@@ -64,7 +108,7 @@ class Summary:
 
 
 def loss_form(reduction: Any, smoothing: Any, weighted: bool, soft_labels: bool) -> str:
-    """The name in `Summary.outside` of a cross-entropy that the spec does not cover."""
+    """`Node.function` of a cross-entropy, with the options that the op does not have."""
     options = {
         f"reduction={reduction}": reduction != "mean",
         f"label_smoothing={float(smoothing):g}": smoothing != 0,

@@ -69,11 +69,10 @@ def watch_ops(
                 else tensor
                 for name, tensor in zip(op.inputs, tensors, strict=True)
             ]
-            result, gradients = recording.observe(
-                Sighting(op.name, tuple(tensors), attrs),
-                lambda: original(ops, op, arguments, attrs, infos),
-            )
-            if gradients is None:
+            sighting = Sighting(op.name, tuple(tensors), attrs)
+            seen = recording.see(sighting, op.name)
+            result = original(ops, op, arguments, attrs, infos)
+            if seen is None or (gradients := recording.observe(sighting, seen, result)) is None:
                 return result
             y, *others = op.name_outputs(result).values()
             y = tapped(y, gradients.incoming)
@@ -82,9 +81,9 @@ def watch_ops(
     return replaced(Ops, "_run", run)
 
 
-def _layers_by_weight(recording: Recording, parameters: Mapping[str, Any]) -> dict[str, str]:
+def _layers_by_weight(recording: Recording, parameters: Mapping[str, Any]) -> dict[str | None, str]:
     """Weights are known by their elements, so layers with equal weights stay unnamed."""
-    owners: dict[str, set[str]] = {}
+    owners: dict[str | None, set[str]] = {}
     for key, array in _named_arrays(recording, parameters, ""):
         owners.setdefault(Spool.identify(array).id, set()).add(key.rpartition(".")[0] or key)
     return {weight: layers.pop() for weight, layers in owners.items() if len(layers) == 1}

@@ -3,82 +3,112 @@
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import fields, is_dataclass
 from types import FrameType
 from typing import Any
 
-import numpy as np
-
 from opspec.errors import SpecError
-from opspec.expected import gradient_name
-from opspec.ops import OPS
-from opspec.runtime.frameworks import FRAMEWORKS
-from opspec.spec.call import Call
-from opspec.spec.dtypes import FLOATS, FORMATS, Array, round_to
-from opspec.spec.inputs import Autocast
-from opspec.spec.op import Attrs, Op
-from opspec.trace.calls import Node, Summary
-from opspec.trace.writer import Spool, Trace
+from opspec.graph.symbols import Symbol
+from opspec.runtime.frameworks import FRAMEWORKS, is_followed
+from opspec.spec.dtypes import FLOATS, Array
+from opspec.spec.op import Attrs, TensorInfo
+from opspec.trace.aliases import memory_of
+from opspec.trace.builder import Builder, Origin
+from opspec.trace.calls import INPUT, OPAQUE, OUTPUT, RANDOM, Summary
+from opspec.trace.results import Gradients, Lowering
+from opspec.trace.sightings import Sighting
+from opspec.trace.values import Values
+from opspec.trace.writer import Trace
 
-_MAX_NOTES = 16
-
-
-@dataclass
-class Sighting:
-    """A framework's call in the spec's terms, before it runs."""
-
-    op: str
-    tensors: tuple[Any, ...]
-    attrs: Attrs = field(default_factory=dict)
-    # Inputs that the framework holds transposed.
-    transposed: tuple[str, ...] = ()
-    # The shape of the first input, where the framework has given it extra axes of size 1.
-    shape: tuple[int, ...] | None = None
-    # The inputs' names in the order of the framework's kernel, where that is not the spec's.
-    order: tuple[str, ...] = ()
+__all__ = ["Gradients", "Recording", "Seen", "Sighting", "replaced"]
 
 
-class Gradients:
-    """Takes one call's gradients from the first backward pass through it."""
+class Seen:
+    """One call of a framework's function, with its tensors as they were before it ran.
 
-    def __init__(self, recording: "Recording", call: Node, transposed: tuple[str, ...]) -> None:
-        self._recording, self._call, self._transposed = recording, call, transposed
-        self._passes = 0
+    Afterwards, one of the methods says what it computed. `arguments` lacks the tensors that
+    cannot be read, such as complex ones. `targets` are written and not read, as an `out` is.
+    """
 
-    def incoming(self, tensor: Any) -> None:
-        self._passes += 1
-        if (grad := self._array(tensor)) is not None:
-            self._call.grad = self._recording.spool.add(grad.reshape(self._call.outputs["y"].shape))
+    def __init__(
+        self,
+        recording: "Recording",
+        function: str,
+        tensors: Mapping[str, Any],
+        targets: Sequence[Any] = (),
+    ) -> None:
+        self._recording, self._tensors, self._targets = recording, tensors, targets
+        self.origin = recording.origin(function, tensors.values())
+        symbols = {name: recording.values.of(tensor) for name, tensor in tensors.items()}
+        self.arguments = {name: symbol for name, symbol in symbols.items() if symbol}
+        self.is_readable = len(self.arguments) == len(tensors)
 
-    def outgoing(self, name: str, tensor: Any) -> None:
-        key, like = gradient_name(name), self._call.inputs.get(name)
-        if like is None or key in self._call.outputs or (grad := self._array(tensor)) is None:
-            return
-        # Mixed precision has rounded this gradient again, so it no longer shows the kernel.
-        if FORMATS[grad.dtype.name].u > FORMATS[like.dtype].u:
-            return
-        grad = (grad.T if name in self._transposed else grad).reshape(like.shape)
-        self._call.outputs[key] = self._recording.spool.add(round_to(grad, like.dtype))
+    def computed(self, results: Sequence[tuple[Any, Symbol | None]]) -> list[Gradients | None]:
+        """Each result with its symbol, or with None if it is only a kernel's working data.
 
-    def _array(self, tensor: Any) -> Array | None:
-        with self._recording.paused():
-            wanted = self._recording.open and self._passes <= 1 and tensor is not None
-            return self._recording.to_array(tensor) if wanted else None
+        Raises `SpecError` if the call breaks a rule on its values.
+        """
+        recording, graph = self._recording, self._recording.graph
+        symbols = [symbol for _, symbol in results if symbol]
+        lowering = Lowering(graph, self.arguments, symbols, self.origin)
+        spelled = iter(lowering.results)
+        pairs = [(tensor, symbol and next(spelled)) for tensor, symbol in results]
+        gradients: list[Gradients | None] = [None] * len(pairs)
+        # Indices first, as the values that they pick are judged by them.
+        for number in sorted(range(len(pairs)), key=lambda n: _is_floating(pairs[n][1])):
+            tensor, symbol = pairs[number]
+            array = recording.to_array(tensor)
+            if symbol and array is not None:
+                gradients[number] = lowering.attach(symbol, array, recording.read_gradient)
+                self._assign(tensor, symbol)
+            elif array is not None:
+                self._assign(tensor, Symbol(TensorInfo(array.shape, array.dtype.name)))
+        return gradients
+
+    def update_state(self, gradients: Gradients, updated: Mapping[str, Any] | None = None) -> None:
+        """Record running statistics: the `updated` tensors, or else those that were passed in."""
+        graph, node = self._recording.graph, gradients.node
+        by_link = {graph.place(x): self._tensors[name] for name, x in self.arguments.items()}
+        for name in () if node.arguments else node.spec.state:
+            if name not in node.feeds:
+                continue
+            tensor = updated[name] if updated else by_link.get(node.feeds[name])
+            if (array := self._recording.to_array(tensor)) is not None:
+                self._assign(tensor, graph.output(node, name, array))
+
+    def opaque(self, results: Iterable[Any], attrs: Attrs | None = None, kind: str = OPAQUE) -> None:
+        """Record a function that the spec cannot express, or with `RANDOM` a draw."""
+        recording = self._recording
+        node = recording.graph.add(kind, self.origin, self.arguments, attrs)
+        if kind != RANDOM:
+            recording.values.count_outside(self.origin.function)
+        for tensor in results:
+            if (array := recording.to_array(tensor)) is not None:
+                name = f"y{len(node.outputs) or ''}"
+                self._assign(tensor, recording.graph.output(node, name, array))
+
+    def _assign(self, tensor: Any, symbol: Symbol) -> None:
+        """A result in an argument's memory was written there, unless it is only a view."""
+        memory, others = memory_of(tensor), map(memory_of, (*self._tensors.values(), *self._targets))
+        shares = memory is not None and any(x and x.block == memory.block for x in others)
+        graph = self._recording.graph
+        graph.announce([symbol], self.origin)
+        is_view = symbol.op is not None and symbol.op.name == "reshape"
+        self._recording.values.assign(tensor, symbol, written=shares and not is_view)
 
 
 class Recording:
     """One `record` block. `to_array` gives None for what is no tensor, or has no data yet."""
 
     def __init__(self, summary: Summary, to_array: Callable[[Any], Array | None]) -> None:
-        self.summary, self.to_array, self.spool = summary, to_array, Spool()
-        self.calls: list[Node] = []
-        self.trace = Trace(summary, self.calls, self.spool)
+        self.summary, self.to_array, self.graph = summary, to_array, Builder()
+        self.trace = Trace(summary, self.graph.nodes, self.graph.spool)
         self.layers: list[str] = []
-        self.layers_by_weight: dict[str, str] = {}
+        self.values = Values(self.graph, summary, to_array, self.layers)
+        self.layers_by_weight: dict[str | None, str] = {}
         self.open = True
-        self._notes: list[tuple[str, str | None]] = []
         self._thread = threading.get_ident()
         self._local = threading.local()
 
@@ -96,81 +126,96 @@ class Recording:
         finally:
             self._local.depth -= 1
 
-    def note(self, function: str) -> None:
-        """Count a call of a function outside the spec."""
-        if self.summary.outside is not None:
-            self.summary.outside[function] = self.summary.outside.get(function, 0) + 1
-        if self._notes[-1:] != [(function, self._layer)]:
-            self._notes = [*self._notes, (function, self._layer)][-_MAX_NOTES:]
+    def declare(self, *accuracies: str) -> None:
+        """Say that the device may use less accurate methods, which have bounds of their own."""
+        self.summary.accuracy += [x for x in accuracies if x not in self.summary.accuracy]
 
-    def declare(self, accuracy: str) -> None:
-        """Say that the device may use a less accurate method, which has a bound of its own."""
-        if accuracy not in self.summary.accuracy:
-            self.summary.accuracy.append(accuracy)
+    def origin(self, function: str, tensors: Iterable[Any] = ()) -> Origin:
+        layer = self.layers[-1] if self.layers else None
+        return Origin(layer, _source(), function, any(map(is_followed, tensors)))
+
+    def read_gradient(self, tensor: Any) -> Array | None:
+        with self.paused():
+            return self.to_array(tensor) if self.open else None
+
+    def layer_call(self, original: Any, model: object, paths: Mapping[int, str]) -> Any:
+        """A layer's `__call__` that follows the layers whose ids are in `paths`."""
+
+        def call(layer: object, /, *args: Any, **kwargs: Any) -> Any:
+            if id(layer) not in paths or not self.listening:
+                return original(layer, *args, **kwargs)
+            if not self.layers:
+                self.values.begin_pass()
+            self.layers.append(paths[id(layer)])
+            try:
+                if layer is model:
+                    self.boundary(INPUT, args)
+                    self.boundary(INPUT, kwargs)
+                result = original(layer, *args, **kwargs)
+                if layer is model:
+                    self.boundary(OUTPUT, result)
+                return result
+            finally:
+                self.layers.pop()
+
+        return call
 
     def boundary(self, kind: str, value: Any) -> None:
         """Record the tensors that enter or leave the model."""
         with self.paused():
-            for array in map(self.to_array, _leaves(value)):
-                if array is not None:
-                    self._append(Node(kind, "", outputs={"y": self.spool.add(array)}))
+            for name, tensor in _leaves(value, ""):
+                if (array := self.to_array(tensor)) is None:
+                    continue
+                linked = kind == OUTPUT or self.values.varies(tensor)
+                symbol = self.values.of(tensor) if linked else None
+                origin = Origin("", followed=is_followed(tensor))
+                node = self.graph.add(kind, origin, {"x": symbol} if symbol else {})
+                node.name, result = name, self.graph.output(node, "y", array)
+                if kind == INPUT:
+                    self.values.assign(tensor, result)
 
-    def observe(self, sighting: Sighting, run: Callable[[], Any]) -> tuple[Any, Gradients | None]:
-        """Run a call and record it. There are no `Gradients` if the spec does not cover it.
+    def moved(
+        self, function: str, source: Any, results: Iterable[tuple[Any, Symbol]], written: bool = False
+    ) -> None:
+        """Record views of `source`, or constants. They are checked when a call takes them."""
+        origin = self.origin(function, [source])
+        for tensor, symbol in results:
+            self.graph.announce([symbol], origin)
+            self.values.assign(tensor, symbol, written=written)
 
-        Running statistics come from the result if it is a triple, else from the updated inputs.
-        """
-        op = OPS[sighting.op].taking(len(sighting.tensors))
-        tensors = dict(zip(op.inputs, sighting.tensors, strict=True))
+    def escaped(self, function: str, tensor: Any) -> None:
+        """The model reads a tensor into Python, where nothing can follow its rounding."""
+        if self.layers and self.values.varies(tensor):
+            seen = Seen(self, function, {"x": tensor})
+            if _is_floating(seen.arguments.get("x")):
+                seen.opaque(())
+
+    def see(self, sighting: Sighting, function: str) -> Seen | None:
+        """Take a call's tensors before it runs. None if the op does not cover it after all."""
         with self.paused():
-            arrays = self._snapshot(tensors, sighting)
-            result = run()
-            values = list(result) if isinstance(result, (tuple, list)) else [result]
-            y = self.to_array(values[0])
-            if arrays is None or y is None:
-                return result, None
-            arrays = _as_computed(op, arrays, y.dtype.name)
-            try:
-                seen = Call.of(op, *map(arrays.get, op.inputs), **sighting.attrs)
-            except SpecError:
-                return result, None
-            shape = seen.results["y"].shape
-            if [size for size in shape if size != 1] == [size for size in y.shape if size != 1]:
-                y = y.reshape(shape)
-            call = Node(op.name, self._layer, _source(), seen.attrs)
-            call.inputs = {name: self.spool.add(array) for name, array in arrays.items()}
-            for name in op.parameters[:1]:
-                if name in call.inputs:
-                    call.layer = self.layers_by_weight.get(call.inputs[name].id, call.layer)
-            call.outputs = {"y": self.spool.add(y)}
-            if len(values) == len(op.outputs):
-                tensors = dict(zip(op.outputs, values, strict=True))
-            for name in op.state:
-                if name in arrays and (state := self.to_array(tensors[name])) is not None:
-                    call.outputs[name] = self.spool.add(state)
-        self._append(call)
-        return result, Gradients(self, call, sighting.transposed)
+            seen = Seen(self, function, sighting.named)
+            return seen if seen.is_readable and sighting.fits(seen.arguments) else None
 
-    @property
-    def _layer(self) -> str | None:
-        return self.layers[-1] if self.layers else None
-
-    def _append(self, call: Node) -> None:
-        call.after, self._notes = self._notes, []
-        self.calls.append(call)
-
-    def _snapshot(self, tensors: dict[str, Any], sighting: Sighting) -> dict[str, Array] | None:
-        """Copies of the inputs, which the call may overwrite."""
-        arrays: dict[str, Array] = {}
-        for name, tensor in tensors.items():
-            if tensor is None:
-                continue
-            if (array := self.to_array(tensor)) is None:
+    def observe(self, sighting: Sighting, seen: Seen, result: Any) -> Gradients | None:
+        """Running statistics come from the result if it has them, else from the updated inputs."""
+        op = sighting.spec
+        values = list(result) if isinstance(result, (tuple, list)) else [result]
+        with self.paused():
+            if (y := self.to_array(values[0])) is None:
                 return None
-            if sighting.shape is not None and not arrays:
-                array = array.reshape(sighting.shape)
-            arrays[name] = np.array(array.T if name in sighting.transposed else array, order="C")
-        return arrays
+            try:
+                symbol = sighting.result(seen.arguments, TensorInfo(y.shape, y.dtype.name))
+                (gradients,) = seen.computed([(values[0], symbol)])
+            except SpecError:
+                seen.opaque(values)
+                return None
+            assert gradients is not None
+            returned = len(values) == len(op.outputs) > 1
+            seen.update_state(gradients, op.name_outputs(values) if returned else None)
+        node = gradients.node
+        for name in set(op.parameters[:1]) & node.feeds.keys():
+            node.layer = self.layers_by_weight.get(node.feeds[name].stored.id, node.layer)
+        return gradients
 
 
 @contextmanager
@@ -183,29 +228,23 @@ def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
         setattr(owner, name, original)
 
 
-def _as_computed(op: Op, arrays: dict[str, Array], dtype: str) -> dict[str, Array]:
-    """The inputs after the casts of mixed precision, which show in the result's dtype."""
-    cast = dict(arrays)
-    narrows = op.autocast in (Autocast.HALF, Autocast.ACTIVATIONS)
-    for name in op.activations if op.autocast is Autocast.ACTIVATIONS else op.inputs:
-        given = arrays[name].dtype.name if name in arrays else None
-        differs = dtype in FLOATS and given in FLOATS and given != dtype
-        if differs and (narrows or FORMATS[dtype].u < FORMATS[str(given)].u):
-            cast[name] = round_to(arrays[name], dtype)
-    return cast
+def _is_floating(symbol: Symbol | None) -> bool:
+    return symbol is not None and symbol.dtype in FLOATS
 
 
-def _leaves(value: Any) -> Iterator[Any]:
+def _leaves(value: Any, path: str) -> Iterator[tuple[str, Any]]:
     """Mappings go by key, so that two models need not fill theirs in the same order."""
     if is_dataclass(value) and not isinstance(value, (type, Mapping)):
         value = {item.name: getattr(value, item.name) for item in fields(value)}
     if isinstance(value, Mapping):
-        value = [value[key] for key in sorted(value, key=str)]
-    if isinstance(value, (list, tuple)):
-        for item in value:
-            yield from _leaves(item)
+        items: Iterable[tuple[Any, Any]] = sorted(value.items(), key=lambda item: str(item[0]))
+    elif isinstance(value, (list, tuple)):
+        items = enumerate(value)
     else:
-        yield value
+        yield path, value
+        return
+    for key, item in items:
+        yield from _leaves(item, f"{path}.{key}" if path else str(key))
 
 
 def _source() -> str:

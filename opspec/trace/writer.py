@@ -7,15 +7,15 @@ import tempfile
 import threading
 import weakref
 import zipfile
-from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from opspec.files import atomic_path
-from opspec.spec.dtypes import Array
+from opspec.spec.dtypes import Array, numpy_dtype
 from opspec.spec.op import public_attrs
-from opspec.trace.calls import FORMAT, INDEX, Node, Stored, Summary
+from opspec.trace.calls import FORMAT, INDEX, Link, Node, Stored, Summary
 
 _CHUNK = 1 << 24
 
@@ -26,7 +26,7 @@ class Spool:
     def __init__(self) -> None:
         self._file = tempfile.TemporaryFile(prefix="opspec-trace-")  # noqa: SIM115
         weakref.finalize(self, self._file.close)
-        self._places: dict[str, tuple[int, int]] = {}
+        self._places: dict[str | None, tuple[int, int]] = {}
         self._lock = threading.Lock()  # gradients arrive on the framework's own threads
 
     @staticmethod
@@ -45,6 +45,16 @@ class Spool:
                 self._places[stored.id] = (start, array.nbytes)
         return stored
 
+    def load(self, stored: Stored) -> Array:
+        """Mapped and not read, as a caller may want one row of it."""
+        start, size = self._places[stored.id]
+        if size == 0:
+            return np.empty(stored.shape, numpy_dtype(stored.dtype))
+        with self._lock:
+            self._file.flush()
+            data = np.memmap(self._file, np.uint8, "r", start, (size,))
+        return np.asarray(data).view(numpy_dtype(stored.dtype)).reshape(stored.shape)
+
     def copy_into(self, archive: zipfile.ZipFile, stored: Stored) -> None:
         start, size = self._places[stored.id]
         # .npy has no bfloat16, so its bits are stored.
@@ -58,29 +68,46 @@ class Spool:
 
 
 class Trace:
-    """The calls recorded so far. Their tensors wait in a temporary file, not in memory."""
+    """The graph recorded so far. Its tensors wait in a temporary file, not in memory."""
 
-    def __init__(self, summary: Summary, calls: list[Node], spool: Spool) -> None:
-        self._summary, self._calls, self._spool = summary, calls, spool
+    def __init__(self, summary: Summary, nodes: list[Node], spool: Spool) -> None:
+        self._summary, self._nodes, self._spool = summary, nodes, spool
 
     def __repr__(self) -> str:
-        count = sum(bool(call.inputs) for call in self._calls)
+        count = sum(node.is_call for node in self._nodes)
         return f"<opspec trace of {count} calls on {self._summary.producer}>"
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the file that `opspec compare` reads. A failure leaves `path` as it was."""
-        calls = [asdict(replace(call, attrs=public_attrs(call.attrs))) for call in self._calls]
-        index = {"format": FORMAT, **vars(self._summary), "calls": calls}
+        numbers = {node: number for number, node in enumerate(self._nodes)}
+        nodes = [_entry(node, numbers) for node in self._nodes]
+        index = {"format": FORMAT, **vars(self._summary), "nodes": nodes}
         tensors = {
             stored.id: stored
-            for call in reversed(self._calls)
-            for stored in (*call.inputs.values(), *call.outputs.values(), call.grad)
-            if stored is not None
+            for node in reversed(self._nodes)
+            for stored in (*node.outputs.values(), node.grad)
+            if stored is not None and stored.id is not None
         }
         with atomic_path(Path(path)) as temporary, zipfile.ZipFile(temporary, "w") as archive:
-            archive.writestr(INDEX, json.dumps(index))
+            archive.writestr(INDEX, json.dumps(index, separators=(",", ":")))
             for stored in reversed(tensors.values()):
                 self._spool.copy_into(archive, stored)
+
+
+def _entry(node: Node, numbers: dict[Node, int]) -> dict[str, Any]:
+    def links(named: dict[str, Link]) -> dict[str, tuple[int, str]]:
+        return {name: (numbers[link.node], link.output) for name, link in named.items()}
+
+    optional = {
+        **{key: getattr(node, key) for key in ("source", "function", "name", "followed", "derived")},
+        "attrs": public_attrs(node.attrs),
+        "inputs": links(node.feeds),
+        "arguments": links(node.arguments),
+        "grad": node.grad and vars(node.grad),
+    }
+    outputs = {name: vars(stored) for name, stored in node.outputs.items()}
+    given = {key: value for key, value in optional.items() if value}
+    return {"op": node.op, "layer": node.layer, "outputs": outputs, **given}
 
 
 def _bytes_of(array: Array) -> memoryview:

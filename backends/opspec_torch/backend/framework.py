@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from opspec.runtime.frameworks import READABLE, Framework
+from opspec.runtime.frameworks import READABLE, Framework, Memory
 from opspec.spec.dtypes import Array
 from opspec_torch.backend.arrays import dtype_name, elements
 
@@ -26,9 +26,17 @@ class _Torch(Framework[Tensor]):
         return bool(torch.is_grad_enabled() and tensor.requires_grad)
 
     def read(self, tensor: Tensor) -> Array | None:
+        return elements(tensor) if self._is_plain(tensor) else None
+
+    def memory(self, tensor: Tensor) -> Memory | None:
+        if not self._is_plain(tensor) or not (block := tensor.untyped_storage().data_ptr()):
+            return None
+        return Memory(block, int(tensor.storage_offset()), tuple(tensor.shape), tensor.stride())
+
+    def _is_plain(self, tensor: Tensor) -> bool:
         plain = not self.is_traced(tensor) and tensor.layout == torch.strided
-        readable = plain and not tensor.is_nested and dtype_name(tensor) in READABLE
-        return elements(tensor) if readable else None
+        wraps = torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python)
+        return plain and not (wraps or tensor.is_nested) and dtype_name(tensor) in READABLE
 
     def alias(self, tensor: Tensor, copy: bool) -> Tensor:
         if not self.is_followed(tensor):

@@ -1,0 +1,126 @@
+"""The graph's value for each tensor that a call takes, checked against the tensor's elements."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+from opspec.graph.spelling import viewed
+from opspec.graph.symbols import Symbol, apply, in_order
+from opspec.runtime.frameworks import is_followed
+from opspec.spec.dtypes import Array
+from opspec.trace.aliases import Aliases
+from opspec.trace.builder import Builder, Origin
+from opspec.trace.calls import CONSTANT, OPAQUE, PARAMETER, Stored, Summary
+from opspec.trace.writer import Spool
+
+UNSEEN_WRITE = "a write that the recorder could not follow"
+
+
+class Weight(NamedTuple):
+    """A parameter or buffer of the model."""
+
+    tensor: Any  # keeps its id from being used again
+    name: str
+    is_trained: bool
+
+
+class Values:
+    def __init__(
+        self,
+        graph: Builder,
+        summary: Summary,
+        to_array: Callable[[Any], Array | None],
+        layers: Sequence[str],
+    ) -> None:
+        self._graph, self._summary, self._to_array, self._layers = graph, summary, to_array, layers
+        self.weights: dict[int, Weight] = {}
+        self._aliases = Aliases(self._merged)
+        # Anything may change between two passes through the model, as an optimiser does.
+        self._of_this_pass: WeakKeyDictionary[Symbol, None] = WeakKeyDictionary()
+        self._parameters: dict[tuple[str, Stored], Symbol] = {}
+        self._by_elements: dict[str | None, Symbol] = {}
+
+    def begin_pass(self) -> None:
+        self._of_this_pass.clear()
+
+    def assign(self, tensor: Any, symbol: Symbol, *, written: bool = False) -> None:
+        self._aliases.assign(tensor, symbol, written=written)
+        self._of_this_pass[symbol] = None
+        if stored := self._graph.held(symbol):
+            self._by_elements[stored.id] = symbol
+
+    def of(self, tensor: Any) -> Symbol | None:
+        """A symbol whose elements the trace holds. None for what cannot be read."""
+        if (array := self._to_array(tensor)) is None:
+            return None
+        known, weight = self._aliases.find(tensor), self.weights.get(id(tensor))
+        current = known is not None and known in self._of_this_pass
+        if known and (current or not weight) and self._graph.confirm(known, array):
+            self._of_this_pass[known] = None
+            return known
+        if known and current and (self._layers or not weight):
+            symbol = self._unexplained(known, tensor, array)
+        elif weight:
+            symbol = self._parameter(weight, array)
+        else:
+            symbol = self._twin(tensor, array) or self._leaf(CONSTANT, array, is_followed(tensor))
+        self._aliases.assign(tensor, symbol)
+        self._of_this_pass[symbol] = None
+        return symbol
+
+    def unread(self, tensor: Any) -> Symbol | None:
+        """For a view, which reads no element: checking each of a loop's would take its square."""
+        known = self._aliases.find(tensor)
+        current = known and known in self._of_this_pass and known.shape == tuple(tensor.shape)
+        return known if current else self.of(tensor)
+
+    def varies(self, tensor: Any) -> bool:
+        """Whether it was computed from an input of the model."""
+        known = self._aliases.find(tensor)
+        return known is not None and self._graph.varies(known)
+
+    def count_outside(self, function: str) -> None:
+        if (outside := self._summary.outside) is not None:
+            outside[function] = outside.get(function, 0) + 1
+
+    def _merged(self, symbol: Symbol, written: Symbol) -> None:
+        self._graph.announce([symbol], replace(self._graph.origin(written), followed=True))
+        self._of_this_pass[symbol] = None
+
+    def _leaf(self, kind: str, array: Array, followed: bool, name: str = "") -> Symbol:
+        node = self._graph.add(kind, Origin(self._layer, followed=followed), {})
+        node.name = name
+        return self._graph.output(node, "y", array)
+
+    def _parameter(self, weight: Weight, array: Array) -> Symbol:
+        key = weight.name, Spool.identify(array)
+        if key not in self._parameters:
+            self._parameters[key] = self._leaf(PARAMETER, array, weight.is_trained, weight.name)
+        return self._parameters[key]
+
+    def _twin(self, tensor: Any, array: Array) -> Symbol | None:
+        """An earlier result that came back as another object, as through `.data` or NumPy."""
+        twin = self._by_elements.get(Spool.identify(array).id)
+        sees_all = self._summary.outside is not None
+        # A tensor of one value may be equal to a result by chance.
+        if twin is None or (sees_all and (array.size < 2 or (array == array.flat[0]).all())):
+            return None
+        symbol = viewed(twin, array.shape)
+        symbol = apply("detach", symbol) if sees_all and not is_followed(tensor) else symbol
+        self._graph.announce([symbol], Origin(self._layer, followed=is_followed(tensor)))
+        return symbol if self._graph.confirm(symbol, array) else None
+
+    def _unexplained(self, known: Symbol, tensor: Any, array: Array) -> Symbol:
+        """Code that the recorder cannot see has changed it, or it is a kernel's working data."""
+        graph = self._graph
+        parts = in_order([known], lambda symbol: graph.held(symbol) is not None)
+        unspoken = [x for x in parts if x.op is None and x.array is None and not graph.held(x)]
+        function = graph.origin(unspoken[0]).function if unspoken else UNSEEN_WRITE
+        self.count_outside(function)
+        origin = Origin(self._layer, graph.origin(known).source, function, is_followed(tensor))
+        return graph.output(graph.add(OPAQUE, origin, {}), "y", array)
+
+    @property
+    def _layer(self) -> str | None:
+        return self._layers[-1] if self._layers else None
