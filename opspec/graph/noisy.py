@@ -1,0 +1,190 @@
+"""A replay in which every step errs at random, in proportion to its bound."""
+
+import functools
+import math
+import random
+from typing import Any
+
+import numpy as np
+
+from opspec.errors import SpecError
+from opspec.graph import behaviour
+from opspec.graph.carry import Radii, carried, carried_back, hair
+from opspec.graph.replay import Graph, Operands, Replay, backward, forward
+from opspec.graph.rounding import amplitude
+from opspec.graph.survey import Findings, Place
+from opspec.graph.symbols import Symbol
+from opspec.spec.dtypes import FLOATS, Array
+from opspec.spec.steps import DEVIATIONS
+
+_CLASSES = 1 << 12
+_SMALL_POOL = 1 << 16
+
+
+class Noise:
+    """Gaussian shares of a bound, with the variance of an error that is uniform within it.
+
+    Equal values get the same share, as they round alike. Two more of half that size stand for
+    equal values that take different paths, and for a bias that the whole tensor has.
+    """
+
+    def __init__(self, graph: Graph, seed: int) -> None:
+        largest = max(math.prod(symbol.shape) for symbol in graph.consumers)
+        self._pool = _small_pool() if 2 * largest <= _SMALL_POOL else _pool(largest * 5 // 4)
+        self.random = random.Random(seed)
+
+    def draw(self, shape: tuple[int, ...]) -> Array:
+        size = math.prod(shape)
+        start = self.random.randrange(len(self._pool) - size + 1)
+        return self._pool[start : start + size].reshape(shape)
+
+    def moved(self, value: Array, amplitude: Array) -> Array:
+        table = 2 * self.draw((_CLASSES,)) + self.draw(())
+        # Equal values have equal bounds, whose low bits are as good as a hash.
+        wide = amplitude.itemsize == 8
+        bits = amplitude.view(np.int64) >> 29 if wide else amplitude.view(np.int32)
+        share = table.take(bits & (_CLASSES - 1))
+        share += self.draw(amplitude.shape)
+        return np.asarray(value + share * amplitude)
+
+
+def _pool(size: int) -> Array:
+    numbers = np.random.default_rng(0).standard_normal(max(size, _SMALL_POOL), np.float32)
+    return numbers * np.float32(0.5 / math.sqrt(3))
+
+
+@functools.cache
+def _small_pool() -> Array:
+    return _pool(_SMALL_POOL)
+
+
+class NoisyReplay(Replay):
+    """Where a step may jump, it goes by its operands' noise times `DEVIATIONS`.
+
+    So a jump that rounding rarely makes is made in most replays. Every second one makes all such
+    jumps, and the others a random half, in case two of them cancel.
+    """
+
+    def __init__(self, graph: Graph, found: Findings, seed: int) -> None:
+        super().__init__(graph)
+        self._found, self._noise, self._runs = found, Noise(graph, seed), 0
+
+    def run(self) -> Any:
+        self._runs += 1
+        return super().run()
+
+    def leaf(self, symbol: Symbol, array: Array) -> Array:
+        return self._moved(symbol, array)
+
+    def seed(self, symbol: Symbol, grad: Array) -> Array:
+        return self._moved((symbol, "seed"), grad)
+
+    def gradient(self, symbol: Symbol, total: Array) -> Array:
+        return self._moved((symbol, "sum"), np.asarray(total))
+
+    def forward(self, node: Symbol, operands: Operands) -> Array:
+        try:
+            y = self._jumped(node, operands) if node in self._found.guarded else None
+            y = forward(node, operands) if y is None else y
+        except SpecError:  # an index in doubt has left its range
+            y = self._noise.draw(node.shape) > 0
+            return np.full(node.shape, np.nan) if node.dtype in FLOATS else y.astype(node.dtype)
+        if node.dtype in FLOATS:
+            return self._moved(node, y)
+        free = self._found.noise.get(node)
+        return y if free is None else np.where(self._some(np.isnan(free)), y ^ True, y)
+
+    def backward(self, node: Symbol, grad: Array, operands: Operands) -> Operands:
+        jumps: Radii = [None] * len(operands)
+        if node in self._found.guarded and behaviour.jumps(node):
+            exact, reach = self._found.guarded[node][0], self._reach(node, operands)
+            jumps = carried_back(node, grad, None, exact, reach)
+            operands = self._within_reach(node, operands)
+        try:
+            terms = list(backward(node, grad, operands))
+        except SpecError:
+            terms = [x and np.full(x.shape, np.nan) for x in node.inputs]
+        for i, x in enumerate(self.graph.routes[node]):
+            if x is not None:
+                term = np.asarray(terms[i])
+                if jumps[i] is not None and jumps[i].any():
+                    like = grad if grad.shape == term.shape else term
+                    term = self._noise.moved(term, amplitude(jumps[i], like))
+                terms[i] = self._moved((node, i), term)
+        return terms
+
+    def _moved(self, place: Place, value: Array) -> Array:
+        if (noise := self._found.noise.get(place)) is not None:
+            value = self._noise.moved(value, noise)
+        if place in self._found.ceilings:
+            exact, ceiling = self._found.ceilings[place]
+            overflows = np.abs(exact) + DEVIATIONS * np.abs(value - exact) > ceiling
+            # Not in all replays, as what follows from the finite value is right too.
+            if self._runs % 4:
+                value = np.where(self._some(overflows), np.copysign(np.inf, exact), value)
+        return value
+
+    def _some(self, doubtful: Array) -> Array:
+        return doubtful if self._runs % 2 else doubtful & (self._noise.draw(doubtful.shape) > 0)
+
+    def _reach(self, node: Symbol, operands: Operands) -> Radii:
+        """How far each operand may be from the exact one, by this replay and at worst."""
+        found = []
+        for x, exact, radius in zip(operands, *self._found.guarded[node], strict=True):
+            if radius is None or x.dtype.kind != "f":
+                found.append(None)
+                continue
+            reach = np.where(_same(x, exact), 0.0, DEVIATIONS * np.abs(x - exact))
+            found.append(np.asarray(np.fmin(reach, radius)))
+        return found
+
+    def _within_reach(self, node: Symbol, operands: Operands) -> Operands:
+        """No further off than they can be: a comparison reads an input as it is."""
+        found = []
+        for x, exact, radius in zip(operands, *self._found.guarded[node], strict=True):
+            if radius is not None and x.dtype.kind == "f":
+                x = np.where(np.abs(x - exact) > radius, exact + np.copysign(radius, x - exact), x)
+            found.append(exact if radius is None else x)
+        return found
+
+    def _jumped(self, node: Symbol, operands: Operands) -> Array | None:
+        exact = self._found.guarded[node][0]
+        if node in self._found.poles:
+            side, distance = self._found.poles[node]
+            reach = self._reach(node, operands)[side]
+            near = ~(reach < distance) & (reach != 0)
+            operands = [*operands]
+            operands[side] = np.where(near, np.nan, operands[side])
+            if not behaviour.is_stepped(node):
+                return forward(node, operands)
+        if behaviour.name_of(node) in behaviour.POSITIONS:
+            return self._other_positions(node, operands)
+        if not behaviour.is_stepped(node):
+            return None
+        y, right = forward(node, self._within_reach(node, operands)), forward(node, exact)
+        reach = self._reach(node, operands)
+        if (jump := carried(node, right, exact, reach)) is None:
+            return y
+        if node.dtype in FLOATS:
+            return self._noise.moved(y, amplitude(jump, y))
+        if node.dtype == "bool":
+            return np.where(self._some(jump != 0), ~right, y)
+        ends = [forward(node, [exact[0] + side * reach[0]]) for side in (-1, 1)]
+        return self._another(right, ends, y)
+
+    def _other_positions(self, node: Symbol, operands: Operands) -> Array:
+        (x,), ((exact,), (radius,)) = operands, self._found.guarded[node]
+        x, centre = 1.0 * (exact if radius is None else x), 1.0 * exact
+        step = np.where(_same(x, centre) | (radius == 0), 0.0, DEVIATIONS * (x - centre))
+        if behaviour.name_of(node) == "top_indices":
+            step = step + 16 * hair(centre) * self._noise.draw(centre.shape)
+        ends = [forward(node, [centre + side * step]) for side in (-1, 1)]
+        return self._another(forward(node, [exact]), ends, forward(node, [x]))
+
+    def _another(self, right: Array, ends: list[Array], y: Array) -> Array:
+        other = np.where(ends[0] != right, *ends)
+        return np.where(self._some(other != right), other, y)
+
+
+def _same(first: Array, second: Array) -> Any:
+    return (first == second) | (np.isnan(first) & np.isnan(second))
