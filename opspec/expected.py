@@ -146,7 +146,9 @@ class _Reference:
         values = op.backward(incoming, *arrays, **attrs)
         errors = op.backward_error(precision, incoming, *arrays, **attrs)
         return {
-            gradient_name(name): with_last_rounding(value, error, self.dtypes[name], sums, precision)
+            gradient_name(name): with_last_rounding(
+                value, error, self.dtypes[name], sums, precision
+            )
             for name, value, error in zip(op.differentiable, values, errors, strict=True)
             if value is not None
         }
@@ -199,7 +201,9 @@ class _Steps:
         return dict(zip(map(gradient_name, self.op.differentiable), gradients, strict=True))
 
 
-def with_last_rounding(value: Any, error: Any, dtype: str, is_sum: bool, precision: Precision) -> Expected:
+def with_last_rounding(
+    value: Any, error: Any, dtype: str, is_sum: bool, precision: Precision
+) -> Expected:
     """Add the last rounding, and the freedom to flush a subnormal result, to an op's error."""
     if dtype not in FORMATS:
         bound = np.where(np.isinf(error), np.inf, np.zeros(np.shape(value)))

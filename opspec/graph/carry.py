@@ -119,7 +119,9 @@ def _linear_back(
     node: Symbol, grad: Array, incoming: Radius, operands: Operands, radii: Radii
 ) -> Radii:
     names = op_of(node).inputs
-    of_indices = [r if n in op_of(node).indices else None for n, r in zip(names, radii, strict=True)]
+    of_indices = [
+        r if n in op_of(node).indices else None for n, r in zip(names, radii, strict=True)
+    ]
     if incoming is UNKNOWN or _is_lost(node, of_indices):
         return [UNKNOWN] * len(names)
     if name_of(node) == "where" and radii[0] is not None:

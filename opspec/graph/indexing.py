@@ -23,7 +23,9 @@ Indices = Sequence[Symbol | None]
 def positions(mask: Symbol, count: int) -> list[Symbol]:
     """The indices that a mask with `count` true elements stands for, one for each of its axes."""
     found = apply("nonzero", mask, count=count)
-    return [viewed(sliced(found, {1: slice(axis, axis + 1)}), (count,)) for axis in range(mask.ndim)]
+    return [
+        viewed(sliced(found, {1: slice(axis, axis + 1)}), (count,)) for axis in range(mask.ndim)
+    ]
 
 
 class _Selection:

@@ -58,7 +58,7 @@ class Rounding:
             self.radius = grown
             return
         self.radius = _spread(plus(grown, None if own is None else _STEPS * own), value)
-        if held and not self.radius.max(initial=0) < FORMATS[held].max / 2 or self.ceiling:
+        if (held and not self.radius.max(initial=0) < FORMATS[held].max / 2) or self.ceiling:
             fits = magnitude(value) + self.radius <= FORMATS[held or "float64"].max
             self.radius = np.where(fits, self.radius, np.nan)
 

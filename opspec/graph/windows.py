@@ -134,7 +134,11 @@ def pooled(x: Symbol, reduce: str, windows: Sequence[Windows]) -> Symbol:
 def adaptively_pooled(x: Symbol, reduce: str, sizes: Sequence[int]) -> Symbol:
     """The "max" or "mean" that leaves these sizes on the last axes. It is one op where it can be."""
     pairs = list(zip(x.shape[-len(sizes) :], sizes, strict=True))
-    if len(sizes) == 2 and x.ndim == 4 and all(0 < count <= n and n % count == 0 for n, count in pairs):
+    if (
+        len(sizes) == 2
+        and x.ndim == 4
+        and all(0 < count <= n and n % count == 0 for n, count in pairs)
+    ):
         op = "max_pool2d" if reduce == "max" else "avg_pool2d"
         return apply(op, x, [size // count for size, count in pairs])
     return pooled(x, reduce, [adaptive_windows(*pair) for pair in pairs])

@@ -87,6 +87,10 @@ class Node:
         return self.op not in KINDS and not self.derived and self.outputs["y"].id is not None
 
     @property
+    def tensors(self) -> list[Stored]:
+        return [*self.inputs.values(), *self.outputs.values(), *filter(None, [self.grad])]
+
+    @property
     def title(self) -> str:
         """What a report calls it."""
         return self.function if self.arguments or self.op in (RANDOM, OPAQUE) else self.op

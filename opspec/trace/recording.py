@@ -71,14 +71,16 @@ class Seen:
         """Record running statistics: the `updated` tensors, or else those that were passed in."""
         graph, node = self._recording.graph, gradients.node
         by_link = {graph.place(x): self._tensors[name] for name, x in self.arguments.items()}
-        for name in () if node.arguments else node.spec.state:
+        for name in () if node.arguments or not node.is_call else node.spec.state:
             if name not in node.feeds:
                 continue
             tensor = updated[name] if updated else by_link.get(node.feeds[name])
             if (array := self._recording.to_array(tensor)) is not None:
                 self._assign(tensor, graph.output(node, name, array))
 
-    def opaque(self, results: Iterable[Any], attrs: Attrs | None = None, kind: str = OPAQUE) -> None:
+    def opaque(
+        self, results: Iterable[Any], attrs: Attrs | None = None, kind: str = OPAQUE
+    ) -> None:
         """Record a function that the spec cannot express, or with `RANDOM` a draw."""
         recording = self._recording
         node = recording.graph.add(kind, self.origin, self.arguments, attrs)
@@ -91,7 +93,10 @@ class Seen:
 
     def _assign(self, tensor: Any, symbol: Symbol) -> None:
         """A result in an argument's memory was written there, unless it is only a view."""
-        memory, others = memory_of(tensor), map(memory_of, (*self._tensors.values(), *self._targets))
+        memory, others = (
+            memory_of(tensor),
+            map(memory_of, (*self._tensors.values(), *self._targets)),
+        )
         shares = memory is not None and any(x and x.block == memory.block for x in others)
         graph = self._recording.graph
         graph.announce([symbol], self.origin)
@@ -134,6 +139,10 @@ class Recording:
         layer = self.layers[-1] if self.layers else None
         return Origin(layer, _source(), function, any(map(is_followed, tensors)))
 
+    def concerns(self, tensors: Iterable[Any]) -> bool:
+        """Outside the model, only what goes on from its results or its gradients is recorded."""
+        return bool(self.layers) or any(is_followed(x) or self.values.is_result(x) for x in tensors)
+
     def read_gradient(self, tensor: Any) -> Array | None:
         with self.paused():
             return self.to_array(tensor) if self.open else None
@@ -175,7 +184,11 @@ class Recording:
                     self.values.assign(tensor, result)
 
     def moved(
-        self, function: str, source: Any, results: Iterable[tuple[Any, Symbol]], written: bool = False
+        self,
+        function: str,
+        source: Any,
+        results: Iterable[tuple[Any, Symbol]],
+        written: bool = False,
     ) -> None:
         """Record views of `source`, or constants. They are checked when a call takes them."""
         origin = self.origin(function, [source])

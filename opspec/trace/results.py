@@ -90,7 +90,9 @@ class Lowering:
                 self._fresh.update(graph.announce([symbol], origin))
             self.results.append(symbol)
 
-    def attach(self, result: Symbol, array: Array, read: Callable[[Any], Array | None]) -> Gradients:
+    def attach(
+        self, result: Symbol, array: Array, read: Callable[[Any], Array | None]
+    ) -> Gradients:
         """Raises `SpecError` if the call breaks a rule on its values."""
         graph, (core, steps) = self._graph, self._core(result)
         inputs = [x for x in core.inputs if x is not None]
@@ -127,8 +129,8 @@ class Lowering:
     def _attach_to_one(self, core: Symbol, array: Array) -> Node:
         graph = self._graph
         arrays = [None if x is None else graph.moved(x) for x in core.inputs]
-        if core.op and core.op.indices:
-            core.op.check_values(*arrays)
+        if core.op:
+            core.op.check_contents(arrays, core.attrs)
         for symbol, moved in zip(core.inputs, arrays, strict=True):
             if symbol is not None and moved is not None and not graph.held(symbol):
                 graph.hold(symbol, moved, derived=symbol.op is not None)

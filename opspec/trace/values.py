@@ -80,6 +80,9 @@ class Values:
         known = self._aliases.find(tensor)
         return known is not None and self._graph.varies(known)
 
+    def is_result(self, tensor: Any) -> bool:
+        return id(tensor) not in self.weights and self._aliases.find(tensor) is not None
+
     def count_outside(self, function: str) -> None:
         if (outside := self._summary.outside) is not None:
             outside[function] = outside.get(function, 0) + 1

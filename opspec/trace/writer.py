@@ -99,7 +99,9 @@ def _entry(node: Node, numbers: dict[Node, int]) -> dict[str, Any]:
         return {name: (numbers[link.node], link.output) for name, link in named.items()}
 
     optional = {
-        **{key: getattr(node, key) for key in ("source", "function", "name", "followed", "derived")},
+        **{
+            key: getattr(node, key) for key in ("source", "function", "name", "followed", "derived")
+        },
         "attrs": public_attrs(node.attrs),
         "inputs": links(node.feeds),
         "arguments": links(node.arguments),

@@ -44,7 +44,10 @@ def seen_linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Si
 
 def seen_softmax(
     input: Tensor, dim: Any = None, _stacklevel: int = 3, dtype: Any = None
-) -> Sighting:
+) -> Sighting | None:
+    # `torch.softmax` takes its dtype third.
+    if isinstance(_stacklevel, torch.dtype) or dtype not in (None, input.dtype):
+        return None
     implicit = 0 if input.ndim in (0, 1, 3) else 1
     return Sighting("softmax", (input,), {"axis": implicit if dim is None else dim})
 

@@ -1,0 +1,1 @@
+"""torch's ATen operators, spelled out in the spec's ops and primitives."""

@@ -1,0 +1,145 @@
+"""The operators behind products, convolutions, norms, pooling, resizing and losses."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from opspec.graph import windows
+from opspec.graph.losses import picked_loss
+from opspec.graph.spelling import NotSpelled, arithmetic, cast, scaled, tensor, viewed
+from opspec.graph.symbols import Symbol, apply
+from opspec_torch.recorder.aten.call import Aten, Rule
+
+
+def _product(left: Symbol, right: Symbol, dtype: str) -> Symbol:
+    return apply("matmul", cast(left, dtype), cast(right, dtype))
+
+
+def _added_product(left: str, right: str, a: Aten) -> Symbol:
+    x, weight, dtype = a.get(left), a.get(right), a.y.dtype
+    if x.ndim == weight.ndim == 2 and a.x.shape == weight.shape[1:] and a.alpha == a.beta == 1:
+        return apply("linear", x, apply("transpose", weight, axes=(1, 0)), a.x)
+    y = tensor(scaled(_product(x, weight, dtype), a.alpha, dtype), dtype)
+    return y if a.beta == 0 else arithmetic("add", dtype, y, scaled(a.x, a.beta, dtype))
+
+
+def _each(values: Sequence[int] | int, count: int) -> list[int]:
+    given = [values] if isinstance(values, int) else list(values)
+    return given * count if len(given) == 1 else given
+
+
+def _convolution(a: Aten) -> Symbol:
+    each = partial(_each, count=a.input.ndim - 2)
+    return windows.convolution(
+        a.input,
+        a.weight,
+        a.bias,
+        stride=each(a.stride),
+        padding=[(amount, amount) for amount in each(a.padding)],
+        dilation=each(a.dilation),
+        groups=a.groups,
+        output_padding=each(a.output_padding) if a.transposed else None,
+    )
+
+
+def _batch_norm(training: bool, a: Aten) -> Symbol:
+    tensors = map(a.get, ("input", "weight", "bias", "running_mean", "running_var"))
+    momentum = a.get("momentum", a.get("exponential_average_factor"))
+    attrs = {"training": a.get("training", training), "eps": a.get("eps", a.get("epsilon"))}
+    return apply("batch_norm", *tensors, momentum=momentum, **attrs)
+
+
+def _layer_norm(a: Aten) -> Symbol:
+    return apply("layer_norm", a.x, a.weight, a.bias, axis=-len(a.normalized_shape), eps=a.eps)
+
+
+def _as_planes(x: Symbol, spatial: int) -> Symbol:
+    """With a batch axis, and two axes after the channels."""
+    lacks = 2 - spatial
+    return viewed(
+        x, (*[1] * (x.ndim == spatial + 1), *x.shape[:-spatial], *[1] * lacks, *x.shape[-spatial:])
+    )
+
+
+def _pool(reduce: str, spatial: int, a: Aten) -> Symbol:
+    kernel, padding = _each(a.kernel_size, spatial), _each(a.padding, spatial)
+    stride, dilation = _each(a.stride or kernel, spatial), _each(a.get("dilation", 1), spatial)
+    divisor, counts_padding = a.get("divisor_override"), a.get("count_include_pad", False)
+    if spatial == 2 and divisor is None:
+        attrs: dict[str, Any] = {"stride": stride, "padding": padding, "ceil_mode": a.ceil_mode}
+        attrs |= (
+            {"dilation": dilation} if reduce == "max" else {"count_include_pad": counts_padding}
+        )
+        op = "max_pool2d" if reduce == "max" else "avg_pool2d"
+        return viewed(apply(op, _as_planes(a.x, 2), kernel, **attrs), a.y.shape)
+    sizes = a.x.shape[-spatial:], a.y.shape[-spatial:]
+    along = [
+        windows.sliding_windows(size, count, taps, step, (amount, amount), gap, counts_padding)
+        for size, count, taps, step, amount, gap in zip(
+            *sizes, kernel, stride, padding, dilation, strict=True
+        )
+    ]
+    if divisor is None:
+        return windows.pooled(a.x, reduce, along)
+    return apply("div", windows.pooled(a.x, "sum", along), divisor)
+
+
+def _adaptive(reduce: str, spatial: int, a: Aten) -> Symbol:
+    return windows.adaptively_pooled(a.x, reduce, a.y.shape[-spatial:])
+
+
+def _resize(mode: str, coordinates: str, a: Aten) -> Symbol:
+    spatial, aligned = a.x.ndim - 2, a.get("align_corners", False)
+    scales = [a.get("scales_h"), a.get("scales_w")] if spatial == 2 else [1.0, a.get("scales")]
+    if a.get("scale_factors"):
+        raise NotSpelled
+    attrs: dict[str, Any] = {
+        "mode": mode,
+        "coordinates": "align_corners" if aligned else coordinates,
+    }
+    attrs["scale"] = None if aligned or None in scales else scales
+    if mode == "nearest" and coordinates == "half_pixel":
+        attrs["rounding"] = "round_prefer_ceil"
+    size = (1, *a.y.shape[2:])[-2:]
+    return viewed(apply("resize", _as_planes(a.x, spatial), size, **attrs), a.y.shape)
+
+
+def _nll_loss(a: Aten) -> Symbol:
+    return picked_loss(
+        a.x,
+        viewed(a.target, a.x.shape[:1] + a.x.shape[2:] if a.x.ndim > 1 else ()),
+        axis=min(a.x.ndim - 1, 1),
+        weight=a.weight,
+        ignore_index=a.ignore_index,
+        reduction=("none", "mean", "sum")[a.reduction],
+    )
+
+
+RULES: dict[str, Rule] = {
+    **dict.fromkeys(("mm", "bmm"), lambda a: _product(a.x, a.mat2, a.y.dtype)),
+    "mv": lambda a: _product(a.x, a.vec, a.y.dtype),
+    "dot": lambda a: _product(a.x, a.tensor, a.y.dtype),
+    "addmm": partial(_added_product, "mat1", "mat2"),
+    "addmv": partial(_added_product, "mat", "vec"),
+    "baddbmm": partial(_added_product, "batch1", "batch2"),
+    "convolution": _convolution,
+    **dict.fromkeys(
+        ("native_batch_norm", "native_batch_norm_legit", "cudnn_batch_norm"),
+        partial(_batch_norm, True),
+    ),
+    "native_batch_norm_legit_no_training": partial(_batch_norm, False),
+    "native_layer_norm": _layer_norm,
+    "native_group_norm": lambda a: apply(
+        "group_norm", a.x, a.weight, a.bias, groups=a.group, eps=a.eps
+    ),
+    **{f"max_pool{n}d_with_indices": partial(_pool, "max", n) for n in (2, 3)},
+    **{f"avg_pool{n}d": partial(_pool, "mean", n) for n in (2, 3)},
+    **{f"adaptive_max_pool{n}d": partial(_adaptive, "max", n) for n in (2, 3)},
+    **{f"adaptive_avg_pool{n}d": partial(_adaptive, "mean", n) for n in (2, 3)},
+    **{f"upsample_nearest{n}d": partial(_resize, "nearest", "asymmetric") for n in (1, 2)},
+    **{f"upsample_nearest_exact{n}d": partial(_resize, "nearest", "half_pixel") for n in (1, 2)},
+    **dict.fromkeys(
+        ("upsample_linear1d", "upsample_bilinear2d"), partial(_resize, "bilinear", "half_pixel")
+    ),
+    **dict.fromkeys(("nll_loss_forward", "nll_loss2d_forward"), _nll_loss),
+}
