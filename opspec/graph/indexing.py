@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from opspec.graph.spelling import (
     transposed,
     viewed,
 )
-from opspec.graph.symbols import Symbol, apply
+from opspec.graph.symbols import Symbol, apply, constant
 
 # For each leading axis, its indices, or None to take the whole of it.
 Indices = Sequence[Symbol | None]
@@ -62,3 +63,31 @@ def assigned(x: Symbol, indices: Indices, values: Symbol, reduce: str | None = N
     values = broadcast(values, where.shape)
     y = apply("put", where.flat, where.index, values, axis=where.axis, reduce=reduce)
     return transposed(viewed(y, where.moved.shape), np.argsort(where.order).tolist())
+
+
+def subscripted(x: Symbol, items: Sequence[Any]) -> Symbol:
+    """`x[items]`, of slices, whole numbers, None, an ellipsis and indices. Numbers select first."""
+    given = sum(item is not None and item is not ... for item in items)
+    items = list(items) if any(item is ... for item in items) else [*items, ...]
+    at = next(number for number, item in enumerate(items) if item is ...)
+    items[at : at + 1] = [slice(None)] * (x.ndim - given)
+    parts: dict[int, slice] = {}
+    shape: list[int] = []
+    indices: list[Symbol | None] = []
+    for item in items:
+        size = 1 if item is None else x.shape[len(parts)]
+        if isinstance(item, int):
+            parts[len(parts)] = slice(item % size, item % size + 1)
+            continue
+        part = item if isinstance(item, slice) else slice(None)
+        parts |= {} if item is None else {len(parts): part}
+        shape.append(len(range(size)[part]))
+        indices.append(item if isinstance(item, Symbol) else None)
+    y = viewed(sliced(x, parts), shape)
+    return indexed(y, indices) if any(indices) else y
+
+
+def overwritten(x: Symbol, items: Sequence[Any], values: Symbol) -> Symbol:
+    """`x` after `x[items] = values`."""
+    places = subscripted(constant(np.arange(math.prod(x.shape)).reshape(x.shape)), items)
+    return viewed(assigned(viewed(x, (-1,)), [places], values), x.shape)

@@ -6,7 +6,7 @@ import paddle
 from paddle import Tensor
 
 import opspec
-from opspec.runtime.frameworks import READABLE, Framework
+from opspec.runtime.frameworks import READABLE, Framework, Memory
 from opspec.spec.dtypes import Array
 
 # The default `to_static` may be what imports this. It simulates each function that it meets, and
@@ -38,6 +38,13 @@ class _Paddle(Framework[Tensor]):
         return (
             elements(tensor) if plain and (tensor._is_initialized() or 0 in tensor.shape) else None
         )
+
+    def memory(self, tensor: Tensor) -> Memory | None:
+        if self.is_traced(tensor) or not (tensor.is_dense() and tensor._is_initialized()):
+            return None
+        start, shape = tensor.offset, tuple(tensor.shape)  # in bytes
+        block = tensor.data_ptr() - start
+        return Memory(block, start // tensor.element_size(), shape, tuple(tensor.strides))
 
     def constant(self, value: float, like: Tensor) -> Tensor:
         # A static Program rounds Python numbers to float32, and divides by multiplying.

@@ -63,6 +63,8 @@ def seen_cross_entropy(
     plain = weight is None and reduction == "mean" and not soft_label and label_smoothing == 0
     if not (plain and use_softmax and axis in (-1, 1) and ignore_index < 0):
         return None
+    if (label == ignore_index).any():
+        return None
     return Sighting("cross_entropy", (input, label.reshape([-1])))
 
 

@@ -10,34 +10,41 @@ from typing import Any
 import paddle
 
 from opspec.adapter_kit.bindings import Translator, translators
-from opspec.ops import OPS
+from opspec.runtime.frameworks import is_followed
 from opspec.trace import Trace
-from opspec.trace.calls import INPUT, LOSS, OUTPUT, Summary, loss_form
+from opspec.trace.calls import LOSS, Summary, loss_form
 from opspec.trace.on_ops import watch_ops
-from opspec.trace.recording import Gradients, Recording, Sighting, replaced
+from opspec.trace.recording import Recording, Seen, Sighting, replaced
 from opspec.trace.tensors import to_array
+from opspec.trace.values import Weight
 from opspec_paddle.backend.adapter import BINDINGS
 from opspec_paddle.ops.classifier import seen_cross_entropy
+from opspec_paddle.recorder.gradients import watch_op
+from opspec_paddle.recorder.lowered import KERNELS, Lowered, tensors_in
 
-# Operators go straight to C++, past `_C_ops`.
-_OPERATORS = ("sub", "rsub", "mul", "rmul", "truediv", "rtruediv", "pow", "matmul", "getitem")
+# These methods go straight to C++, past `_C_ops`.
+_METHODS = ("clone", "detach", "contiguous", "copy_", "_copy_to", "_getitem_dygraph")
+_METHODS += ("_setitem_dygraph", *(name for name in KERNELS if name.startswith("__")))
+_INTO_PYTHON = {"numpy": "numpy", "_getitem_from_offset": "item"}
 
 
 @contextmanager
 def record(model: paddle.nn.Layer) -> Iterator[Trace]:
-    """Record each call of a spec op in the block, and its gradients if backward runs there too.
+    """Record all that the model computes in the block, and the gradients if backward runs there.
 
     Calls are named after the layers of `model`. Afterwards, `trace.save(path)` writes the file.
     """
     _check_model(model)
     recording = Recording(Summary(f"paddle {paddle.__version__}", outside={}), to_array)
-    watcher = _Watcher(recording, model)
+    paths = {id(layer): path for path, layer in model.named_sublayers(include_self=True)}
+    for name, tensor in (*model.named_parameters(), *model.named_buffers()):
+        recording.values.weights[id(tensor)] = Weight(tensor, name, not tensor.stop_gradient)
     with ExitStack() as stack:
         stack.callback(setattr, recording, "open", False)
-        for owner, name, translator in watcher.targets():
-            wrapper = watcher.wrap(getattr(owner, name), name, translator)
+        for owner, name, wrapper in list(_Watcher(recording).wrappers()):
             stack.enter_context(replaced(owner, name, wrapper))
-        stack.enter_context(replaced(paddle.nn.Layer, "__call__", watcher.layer_call()))
+        call = recording.layer_call(paddle.nn.Layer.__call__, model, paths)
+        stack.enter_context(replaced(paddle.nn.Layer, "__call__", call))
         stack.enter_context(watch_ops(recording, lambda backend: backend.framework == "paddle"))
         yield recording.trace
 
@@ -55,69 +62,79 @@ def _check_model(model: paddle.nn.Layer) -> None:
 
 
 class _Watcher:
-    def __init__(self, recording: Recording, model: paddle.nn.Layer) -> None:
-        self.recording, self.model = recording, model
-        self.paths = {id(layer): path for path, layer in model.named_sublayers(include_self=True)}
+    def __init__(self, recording: Recording) -> None:
+        self.recording = recording
         self.added_axes: list[int] = []
+        # What to call the function that is running, where its kernels' names would say less.
+        self.function = ""
 
-    def targets(self) -> Iterator[tuple[Any, str, Translator | None]]:
+    def wrappers(self) -> Iterator[tuple[Any, str, Callable[..., Any]]]:
         found = translators(BINDINGS)
-        pad3d = found["pad3d"]
-        found["pad3d"] = lambda *args: pad3d(self.added_axes, *args)
-        for name, value in list(vars(paddle._C_ops).items()):
-            if callable(value) and not name.startswith("_"):
-                yield paddle._C_ops, name, found.get(name)
+        found["pad3d"] = partial(lambda seen, *args: seen(self.added_axes, *args), found["pad3d"])
+        for owner in (paddle._C_ops, paddle._legacy_C_ops):
+            for name, value in vars(owner).items():
+                if callable(value) and not name.startswith("_"):
+                    current = owner is paddle._C_ops
+                    kernel = name if current else f"legacy {name}"
+                    yield owner, name, self._wrap(value, kernel, found.get(kernel))
+        for name in _METHODS:
+            translator = found.pop(f"Tensor.{name}", None)
+            yield paddle.Tensor, name, self._wrap(getattr(paddle.Tensor, name), name, translator)
         for path, translator in found.items():
-            owner, dot, name = path.rpartition(".")
+            module, dot, name = path.rpartition(".")
             if dot:
-                yield attrgetter(owner)(paddle), name, translator
-        for operator in _OPERATORS:
-            yield paddle.Tensor, f"__{operator}__", None
+                owner = attrgetter(module)(paddle)
+                yield owner, name, self._wrap(getattr(owner, name), name, translator, False)
+        for name, shown in _INTO_PYTHON.items():
+            yield paddle.Tensor, name, self._escape(getattr(paddle.Tensor, name), shown)
+        for owner, name in (
+            (paddle.Tensor, "backward"),
+            (paddle.autograd, "backward"),
+            (paddle, "grad"),
+        ):
+            yield owner, name, self.recording.paused()(getattr(owner, name))
 
-    def layer_call(self) -> Callable[..., Any]:
-        original, recording = paddle.nn.Layer.__call__, self.recording
+    def _escape(self, original: Any, name: str) -> Callable[..., Any]:
+        def wrapper(tensor: paddle.Tensor, *args: Any, **kwargs: Any) -> Any:
+            if self.recording.listening:
+                with self.recording.paused():
+                    self.recording.escaped(name, tensor)
+            return original(tensor, *args, **kwargs)
 
-        def call(layer: paddle.nn.Layer, /, *args: Any, **kwargs: Any) -> Any:
-            if id(layer) not in self.paths or not recording.listening:
-                return original(layer, *args, **kwargs)
-            recording.layers.append(self.paths[id(layer)])
-            try:
-                if layer is self.model:
-                    recording.boundary(INPUT, args)
-                result = original(layer, *args, **kwargs)
-                if layer is self.model:
-                    recording.boundary(OUTPUT, result)
-                return result
-            finally:
-                recording.layers.pop()
+        return wrapper
 
-        return call
-
-    def wrap(self, function: Any, name: str, translator: Translator | None) -> Callable[..., Any]:
+    def _wrap(
+        self, original: Any, name: str, translator: Translator | None, is_kernel: bool = True
+    ) -> Callable[..., Any]:
         recording = self.recording
 
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            run = partial(function, *args, **kwargs)
+            run = partial(original, *args, **kwargs)
             if not recording.listening or not paddle.in_dynamic_mode():
                 return run()
             with recording.paused():
+                function = self.function or _function_name(name, args, kwargs)
                 sighting = _translate(translator, args, kwargs)
-                result, gradients = recording.observe(sighting, run) if sighting else (run(), None)
-            self.added_axes = list(args[1]) if name == "unsqueeze" and _is_list(args[1:2]) else []
-            if sighting is not None and gradients is not None:
-                y = result[0] if isinstance(result, (tuple, list)) else result
-                if sighting.op == "conv2d" and y.place.is_gpu_place():  # cuDNN's defaults
-                    recording.declare("tf32")
-                    recording.declare("winograd")
-                if not y.stop_gradient and paddle.is_grad_enabled():
-                    _watch_gradients(sighting, y, gradients)
-            elif (recording.layers or name == LOSS) and (
-                shown := _outside_name(name, args, kwargs)
-            ):
-                recording.note(shown)
-            return result
+                self.added_axes = (
+                    list(args[1]) if name == "unsqueeze" and _is_list(args[1:2]) else []
+                )
+                if sighting and (seen := recording.see(sighting, function)):
+                    return self._observe(sighting, seen, run())
+                if is_kernel and recording.concerns(tensors_in([*args, *kwargs.values()])):
+                    return Lowered(recording, name, function, args, kwargs).record(original)
+            with replaced(self, "function", function if name == LOSS else self.function):
+                return run()
 
         return wrapper
+
+    def _observe(self, sighting: Sighting, seen: Seen, result: Any) -> Any:
+        if gradients := self.recording.observe(sighting, seen, result):
+            y = next(tensors_in(result))
+            if sighting.op in ("conv2d", "conv_transpose2d") and y.place.is_gpu_place():
+                self.recording.declare("tf32", "winograd", "fft")  # cuDNN's defaults
+            if is_followed(y):
+                watch_op(sighting, y, gradients)
+        return result
 
 
 def _is_list(values: tuple[Any, ...]) -> bool:
@@ -128,46 +145,16 @@ def _translate(
     translator: Translator | None, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Sighting | None:
     try:
-        return translator(*args, **kwargs) if translator else None
-    except (TypeError, AttributeError, IndexError, ValueError):  # a form that is Paddle's to refuse
+        return translator(*args, **kwargs) if translator and kwargs.get("out") is None else None
+    except (TypeError, AttributeError, IndexError, ValueError):  # Paddle's to refuse
         return None
 
 
-def _watch_gradients(sighting: Sighting, y: paddle.Tensor, gradients: Gradients) -> None:
-    """Listen on the call's own nodes. A hook on an input would hear all of its consumers."""
-    op = OPS[sighting.op].taking(len(sighting.tensors))
-
-    def listen(node: Any, slots: tuple[str, ...]) -> None:
-        def hook(outgoing: Any, incoming: Any) -> Any:
-            for name, grad in zip(slots, outgoing, strict=False):
-                if name in op.differentiable:
-                    gradients.outgoing(name, grad)
-            return outgoing
-
-        if node is not None:
-            node._register_post_hook(hook)
-
-    # A node's hook comes too late for this: many kernels overwrite the incoming gradient.
-    y.register_hook(gradients.incoming)
-    names, node = sighting.order or op.inputs, y.grad_fn
-    if op.name == LOSS:  # the mean is a kernel of its own
-        node = node.next_functions[0]
-    elif "bias" in names and node.name() == "AddGradNode":  # and so is adding a bias
-        listen(node, ("", "bias"))
-        node = node.next_functions[0]
-    listen(node, names)
-
-
-def _outside_name(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
-    """What to call a kernel outside the spec. None for one that changes nothing."""
+def _function_name(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
     if name == LOSS:
         names = inspect.signature(seen_cross_entropy).parameters
         given = dict(zip(names, args, strict=False)) | kwargs
         reduction, smoothing = given.get("reduction", "mean"), given.get("label_smoothing", 0)
         soft = given.get("soft_label", False)
         return loss_form(reduction, smoothing, given.get("weight") is not None, soft)
-    if name == "dropout" and len(args) > 4:
-        _, _, p, is_test, mode = args[:5]
-        if is_test or p == 0:
-            return None if p == 0 or mode == "upscale_in_train" else "dropout's downscaling"
-    return None if name in ("squeeze", "unsqueeze") else name.strip("_")
+    return name.strip("_").removesuffix("_dygraph")

@@ -14,14 +14,15 @@ from torch.utils._pytree import tree_map_only
 from opspec.errors import SpecError
 from opspec.graph.spelling import NotSpelled
 from opspec.graph.symbols import Symbol, apply, constant
+from opspec.lowering.given import Given, by_rule
 from opspec.spec.dtypes import Array
 from opspec.spec.op import TensorInfo
 from opspec.trace.calls import RANDOM
 from opspec.trace.recording import Recording, Seen
 from opspec.trace.tensors import to_array
 from opspec_torch.backend.arrays import dtype_name
-from opspec_torch.recorder.aten import fused, moves, spelling
-from opspec_torch.recorder.aten.call import name_of, named_arguments
+from opspec_torch.recorder.aten import fused, spelling
+from opspec_torch.recorder.aten.call import FILLS, RULES, VIEWS, name_of, named_arguments
 from opspec_torch.recorder.aten.spelling import Mode, tensors_in, written_names
 from opspec_torch.recorder.gradients import Listener
 
@@ -106,9 +107,9 @@ class _Call:
         self._function = function or self._name
         self._written = tensors_in([arguments[name] for name in written_names(func)])
         self._is_random = torch.Tag.nondeterministic_seeded in func.tags
-        self._is_random &= self._name not in spelling.RULES
+        self._is_random &= self._name not in RULES
         self._unread = {x.name for x in func._schema.arguments if x.is_out}
-        if self._name in moves.FILLS or (self._is_random and self._is_like_self):
+        if self._name in FILLS or (self._is_random and self._is_like_self):
             self._unread.add("self")
         self._tensors = {
             name if isinstance(value, Tensor) else f"{name}{number}": tensor
@@ -125,9 +126,7 @@ class _Call:
     def only_moves(self) -> bool:
         tensors = tensors_in(dict(self._arguments))
         views = self._func.is_view or torch.Tag.inplace_view in self._func.tags
-        moving = (
-            views or self._name in moves.VIEWS or self._name in moves.FILLS or not self._tensors
-        )
+        moving = views or self._name in VIEWS or self._name in FILLS or not self._tensors
         plain = not self._is_random and not any(x.is_nested for x in tensors)
         return moving and plain and len(self._tensors) <= 1
 
@@ -150,9 +149,9 @@ class _Call:
         return result
 
     def _moved(self, source: Any, symbol: Symbol | None, results: list[Tensor]) -> list[Symbol]:
-        if self._name in spelling.RULES:
+        if self._name in RULES:
             given = self._given(dict.fromkeys(self._tensors, symbol))
-            return spelling.by_rule(self._name, given, list(map(_info, results)))
+            return by_rule(RULES[self._name], Given(given, list(map(_info, results))))
         if symbol is not None and self._func.is_view:
             return spelling.by_strides(symbol, source, results)
         arrays = [array for x in results if symbol is None and (array := read(x)) is not None]
@@ -190,8 +189,8 @@ class _Call:
         if not seen.is_readable or (nested and self._name not in fused.ON_NESTED):
             raise NotSpelled
         given, infos = self._given(seen.arguments), list(map(_info, results))
-        if self._name in spelling.RULES:
-            return spelling.by_rule(self._name, given | facts, infos)
+        if self._name in RULES:
+            return by_rule(RULES[self._name], Given(given | facts, infos))
         outs = {name: tree_map_only(Tensor, _info, self._arguments[name]) for name in self._unread}
         return spelling.by_decomposition(self._func, given | outs, infos)
 

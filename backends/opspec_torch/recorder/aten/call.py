@@ -1,39 +1,50 @@
-"""One call of an ATen operator, with symbols in place of its tensors."""
+"""The name and the rule of each ATen operator. The rules read the schema's argument names."""
 
-import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import torch
+from opspec import lowering
+from opspec.lowering import moves
+from opspec_torch.recorder.aten import fused
 
-from opspec.graph.spelling import Operand
-from opspec.graph.symbols import Symbol
-from opspec.spec.op import TensorInfo
-from opspec_torch.backend.arrays import dtype_name
+# For a rule, the operators that follow it under another name.
+_ALSO = {
+    "view": "unsafe_view reshape_alias squeeze unsqueeze alias clone lift_fresh lift_fresh_copy",
+    "split": "split_with_sizes unsafe_split unsafe_split_with_sizes",
+    "transpose": "t",
+    "ones": "ones_like new_ones",
+    "full": "full_like new_full fill zeros zeros_like new_zeros zero empty empty_like new_empty "
+    "empty_permuted empty_strided new_empty_strided",
+    "cast": "to_copy",
+    "constant_pad": "constant_pad_nd",
+    "reflect_pad": "reflection_pad1d reflection_pad2d reflection_pad3d",
+    "replicate_pad": "replication_pad1d replication_pad2d replication_pad3d",
+    "index": "unsafe_index",
+    "index_put": "index_put_impl unsafe_index_put",
+    "scatter": "scatter_reduce",
+    "bitwise_left_shift": "lshift ilshift",
+    "bitwise_right_shift": "rshift irshift",
+    "clamp": "clamp_min clamp_max hardtanh",
+    "sign": "sgn",
+    "vector_norm": "linalg_vector_norm",
+    "matmul": "mm bmm mv dot",
+    "batch_norm": "native_batch_norm native_batch_norm_legit native_batch_norm_legit_no_training "
+    "cudnn_batch_norm",
+    "layer_norm": "native_layer_norm",
+    "group_norm": "native_group_norm",
+    "max_pool2d": "max_pool2d_with_indices",
+    "max_pool3d": "max_pool3d_with_indices",
+    "nearest": "upsample_nearest1d upsample_nearest2d",
+    "nearest_exact": "upsample_nearest_exact1d upsample_nearest_exact2d",
+    "linear_resize": "upsample_linear1d upsample_bilinear2d",
+    "nll_loss": "nll_loss_forward nll_loss2d_forward",
+}
+_RULE_NAMES = {name: name for name in lowering.RULES}
+_RULE_NAMES |= {name: rule for rule, names in _ALSO.items() for name in names.split()}
 
-
-class Aten:
-    """The arguments are attributes, named as in the schema. `y` is what the first result is like."""
-
-    def __init__(self, arguments: Mapping[str, Any], results: Sequence[TensorInfo]) -> None:
-        self._arguments, self.y, self.results = arguments, results[0], results
-
-    def __getattr__(self, name: str) -> Any:
-        return self._arguments[name]
-
-    def get(self, name: str, default: Any = None) -> Any:
-        """For an argument that only some overloads have."""
-        value = self._arguments.get(name)
-        return default if value is None else value
-
-    @property
-    def x(self) -> Any:
-        """The first argument."""
-        return next(iter(self._arguments.values()))
-
-
-# The symbol of each result. One that is None or left off is only a kernel's working data.
-Rule = Callable[[Aten], Symbol | Sequence[Symbol | None]]
+RULES = {name: lowering.RULES[rule] for name, rule in _RULE_NAMES.items()} | fused.RULES
+VIEWS = {name for name, rule in _RULE_NAMES.items() if rule in moves.VIEWS}
+FILLS = {name for name, rule in _RULE_NAMES.items() if rule in moves.FILLS}
 
 
 def named_arguments(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -46,20 +57,3 @@ def name_of(func: Any) -> str:
     """The same for each overload, in place or not."""
     name: str = func.overloadpacket.__name__.strip("_")
     return name if func.namespace == "aten" else f"{func.namespace}::{name}"
-
-
-def promoted(*operands: Operand) -> str:
-    """The dtype in which torch computes on two operands."""
-    kinds = ((x.dtype, x.ndim > 0) if isinstance(x, Symbol) else type(x) for x in operands)
-    return _promoted(*kinds, default=torch.get_default_dtype())
-
-
-@functools.cache
-def _promoted(*kinds: Any, default: torch.dtype) -> str:
-    examples: Any = [
-        kind()
-        if isinstance(kind, type)
-        else torch.empty([1] * kind[1], dtype=getattr(torch, kind[0]))
-        for kind in kinds
-    ]
-    return dtype_name(torch.empty((), dtype=torch.result_type(*examples)))

@@ -5,15 +5,15 @@ A nested tensor, which holds sequences of unequal length, stands as its padding 
 
 import math
 
-from opspec.graph.recurrent import lstm
+from opspec.graph.recurrent import lstm, unrolled
 from opspec.graph.spelling import NotSpelled, cast, padded, sliced, split, swapped, viewed
 from opspec.graph.symbols import Symbol, apply
-from opspec_torch.recorder.aten.call import Aten, Rule
+from opspec.lowering.given import Given, Rule
 
 _LSTM = 2  # among oneDNN's kinds of recurrent layer
 
 
-def _scaled_dot_product(a: Aten) -> Symbol:
+def _scaled_dot_product(a: Given) -> Symbol:
     if a.dropout_p:
         raise NotSpelled
     bias = a.get("attn_mask", a.get("attn_bias"))
@@ -22,7 +22,7 @@ def _scaled_dot_product(a: Aten) -> Symbol:
     )
 
 
-def _kept_keys(a: Aten) -> Symbol | None:
+def _kept_keys(a: Given) -> Symbol | None:
     """These kernels drop every key whose mask is not 0, whatever its type."""
     if (present := a.get("present")) is not None:
         return viewed(present, (present.shape[0], 1, 1, -1))
@@ -32,23 +32,23 @@ def _kept_keys(a: Aten) -> Symbol | None:
     return viewed(kept, (kept.shape[0], 1, 1, -1)) if a.mask_type == 1 else kept
 
 
-def _heads(a: Aten, count: int, *inputs: Symbol) -> list[Symbol]:
+def _heads(a: Given, count: int, *inputs: Symbol) -> list[Symbol]:
     weights, biases = (split(x, [a.embed_dim] * 3, 0) for x in (a.qkv_weight, a.qkv_bias))
     projected = (apply("linear", *group) for group in zip(inputs, weights, biases, strict=True))
     return [swapped(viewed(x, (*x.shape[:2], count, -1)), 1, 2) for x in projected]
 
 
-def _attended(a: Aten, heads: list[Symbol]) -> Symbol:
+def _attended(a: Given, heads: list[Symbol]) -> Symbol:
     y = swapped(apply("attention", *heads, _kept_keys(a)), 1, 2)
     return apply("linear", viewed(y, (*y.shape[:2], -1)), a.proj_weight, a.proj_bias)
 
 
-def _only_present(a: Aten, y: Symbol) -> Symbol:
+def _only_present(a: Given, y: Symbol) -> Symbol:
     present = a.get("present")
     return y if present is None else apply("where", viewed(present, (*present.shape, 1)), y, 0.0)
 
 
-def _multi_head(a: Aten) -> list[Symbol]:
+def _multi_head(a: Given) -> list[Symbol]:
     heads = _heads(a, a.num_head, a.query, a.key, a.value)
     y = _only_present(a, _attended(a, heads))
     if not a.need_weights or a.get("present"):
@@ -61,7 +61,7 @@ def _multi_head(a: Aten) -> list[Symbol]:
     return [y, apply("mean", weights, axes=(1,)) if a.average_attn_weights else weights]
 
 
-def _encoder_layer(a: Aten) -> Symbol:
+def _encoder_layer(a: Given) -> Symbol:
     def attend(x: Symbol) -> Symbol:
         return _attended(a, _heads(a, a.num_heads, x, x, x))
 
@@ -80,23 +80,23 @@ def _encoder_layer(a: Aten) -> Symbol:
     return _only_present(a, x)
 
 
-def _nested_from_mask(a: Aten) -> Symbol:
+def _nested_from_mask(a: Given) -> Symbol:
     y = apply("where", viewed(a.mask, (*a.mask.shape, 1)), a.x, 0.0)
     return sliced(y, {1: slice(a.y.shape[1])})
 
 
-def _to_padded(a: Aten) -> Symbol:
+def _to_padded(a: Given) -> Symbol:
     if a.padding != 0:
         raise NotSpelled
     return padded(a.x, [(0, new - old) for new, old in zip(a.y.shape, a.x.shape, strict=True)])
 
 
-def _rnn_layer(a: Aten) -> list[Symbol]:
+def _rnn_layer(a: Given) -> list[Symbol]:
     if a.mode != _LSTM or a.batch_sizes:
         raise NotSpelled
     biases = (a.weight2, a.weight3) if a.has_biases else (None, None)
     state = [viewed(x, (-1, a.hidden_size)) for x in (a.hx_, a.cx_)]
-    found = lstm(a.input, state, (a.weight0, a.weight1, *biases), reverse=a.reverse)
+    found = unrolled(lstm, a.input, state, (a.weight0, a.weight1, *biases), reverse=a.reverse)
     return [viewed(y, like.shape) for y, like in zip(found, a.results, strict=False)]
 
 

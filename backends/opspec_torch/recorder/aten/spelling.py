@@ -11,15 +11,14 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from opspec.graph.spelling import NotSpelled, cast
 from opspec.graph.symbols import Symbol, constant
+from opspec.lowering.given import Given, by_rule
 from opspec.runtime.frameworks import Memory
 from opspec.spec.dtypes import HALVES
 from opspec.spec.op import TensorInfo
 from opspec.trace.aliases import seen_through
 from opspec_torch.backend.arrays import dtype_name, elements
-from opspec_torch.recorder.aten import fused, layers, moves, pointwise, reductions
-from opspec_torch.recorder.aten.call import Aten, name_of, named_arguments
+from opspec_torch.recorder.aten.call import FILLS, RULES, name_of, named_arguments
 
-RULES = pointwise.RULES | moves.RULES | reductions.RULES | layers.RULES | fused.RULES
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
 
@@ -46,17 +45,6 @@ def run_composite(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> 
 
 def written_names(func: Any) -> list[str]:
     return [x.name for x in func._schema.arguments if x.alias_info and x.alias_info.is_write]
-
-
-def by_rule(name: str, arguments: Mapping[str, Any], results: Sequence[TensorInfo]) -> list[Any]:
-    """A symbol or None for each result."""
-    found = RULES[name](Aten(arguments, results))
-    symbols = [found] if isinstance(found, Symbol) else list(found)
-    pairs = list(zip(symbols, results, strict=False))
-    if any(symbol and symbol.shape != like.shape for symbol, like in pairs):
-        raise NotSpelled
-    typed = [symbol and cast(symbol, like.dtype) for symbol, like in pairs]
-    return typed + [None] * (len(results) - len(typed))
 
 
 def by_strides(symbol: Symbol, source: Tensor, views: Sequence[Tensor]) -> list[Symbol]:
@@ -134,13 +122,13 @@ class _Shadow(Mode):
             raise NotSpelled
         arguments = named_arguments(func, args, kwargs)
         ignored = [x.name for x in func._schema.arguments if x.is_out]
-        ignored += ["self"] * (name in moves.FILLS)
+        ignored += ["self"] * (name in FILLS)
         read = {key: value for key, value in arguments.items() if key not in ignored}
         given = dict.fromkeys(arguments) | tree_map_only(Tensor, self.symbol, read)
         result = func(*args, **kwargs)
         results = tensors_in(result)
         if name in RULES:
-            symbols = by_rule(name, given, list(map(self._info, results)))
+            symbols = by_rule(RULES[name], Given(given, list(map(self._info, results))))
         elif not tensors:
             made = func(*args, **kwargs | {"device": "cpu"})
             symbols = [self.symbol(made)]

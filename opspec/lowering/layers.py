@@ -1,4 +1,4 @@
-"""The operators behind products, convolutions, norms, pooling, resizing and losses."""
+"""Products, convolutions, norms, pooling, resizing and losses."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -8,14 +8,14 @@ from opspec.graph import windows
 from opspec.graph.losses import picked_loss
 from opspec.graph.spelling import NotSpelled, arithmetic, cast, scaled, tensor, viewed
 from opspec.graph.symbols import Symbol, apply
-from opspec_torch.recorder.aten.call import Aten, Rule
+from opspec.lowering.given import Given, Rule
 
 
 def _product(left: Symbol, right: Symbol, dtype: str) -> Symbol:
     return apply("matmul", cast(left, dtype), cast(right, dtype))
 
 
-def _added_product(left: str, right: str, a: Aten) -> Symbol:
+def _added_product(left: str, right: str, a: Given) -> Symbol:
     x, weight, dtype = a.get(left), a.get(right), a.y.dtype
     if x.ndim == weight.ndim == 2 and a.x.shape == weight.shape[1:] and a.alpha == a.beta == 1:
         return apply("linear", x, apply("transpose", weight, axes=(1, 0)), a.x)
@@ -28,7 +28,7 @@ def _each(values: Sequence[int] | int, count: int) -> list[int]:
     return given * count if len(given) == 1 else given
 
 
-def _convolution(a: Aten) -> Symbol:
+def _convolution(a: Given) -> Symbol:
     each = partial(_each, count=a.input.ndim - 2)
     return windows.convolution(
         a.input,
@@ -42,14 +42,14 @@ def _convolution(a: Aten) -> Symbol:
     )
 
 
-def _batch_norm(training: bool, a: Aten) -> Symbol:
+def _batch_norm(a: Given) -> Symbol:
     tensors = map(a.get, ("input", "weight", "bias", "running_mean", "running_var"))
     momentum = a.get("momentum", a.get("exponential_average_factor"))
-    attrs = {"training": a.get("training", training), "eps": a.get("eps", a.get("epsilon"))}
+    attrs = {"training": a.get("training", False), "eps": a.get("eps", a.get("epsilon"))}
     return apply("batch_norm", *tensors, momentum=momentum, **attrs)
 
 
-def _layer_norm(a: Aten) -> Symbol:
+def _layer_norm(a: Given) -> Symbol:
     return apply("layer_norm", a.x, a.weight, a.bias, axis=-len(a.normalized_shape), eps=a.eps)
 
 
@@ -61,7 +61,7 @@ def _as_planes(x: Symbol, spatial: int) -> Symbol:
     )
 
 
-def _pool(reduce: str, spatial: int, a: Aten) -> Symbol:
+def _pool(reduce: str, spatial: int, a: Given) -> Symbol:
     kernel, padding = _each(a.kernel_size, spatial), _each(a.padding, spatial)
     stride, dilation = _each(a.stride or kernel, spatial), _each(a.get("dilation", 1), spatial)
     divisor, counts_padding = a.get("divisor_override"), a.get("count_include_pad", False)
@@ -84,11 +84,11 @@ def _pool(reduce: str, spatial: int, a: Aten) -> Symbol:
     return apply("div", windows.pooled(a.x, "sum", along), divisor)
 
 
-def _adaptive(reduce: str, spatial: int, a: Aten) -> Symbol:
+def _adaptive(reduce: str, spatial: int, a: Given) -> Symbol:
     return windows.adaptively_pooled(a.x, reduce, a.y.shape[-spatial:])
 
 
-def _resize(mode: str, coordinates: str, a: Aten) -> Symbol:
+def _resize(mode: str, coordinates: str, a: Given) -> Symbol:
     spatial, aligned = a.x.ndim - 2, a.get("align_corners", False)
     scales = [a.get("scales_h"), a.get("scales_w")] if spatial == 2 else [1.0, a.get("scales")]
     if a.get("scale_factors"):
@@ -104,7 +104,7 @@ def _resize(mode: str, coordinates: str, a: Aten) -> Symbol:
     return viewed(apply("resize", _as_planes(a.x, spatial), size, **attrs), a.y.shape)
 
 
-def _nll_loss(a: Aten) -> Symbol:
+def _nll_loss(a: Given) -> Symbol:
     return picked_loss(
         a.x,
         viewed(a.target, a.x.shape[:1] + a.x.shape[2:] if a.x.ndim > 1 else ()),
@@ -116,30 +116,20 @@ def _nll_loss(a: Aten) -> Symbol:
 
 
 RULES: dict[str, Rule] = {
-    **dict.fromkeys(("mm", "bmm"), lambda a: _product(a.x, a.mat2, a.y.dtype)),
-    "mv": lambda a: _product(a.x, a.vec, a.y.dtype),
-    "dot": lambda a: _product(a.x, a.tensor, a.y.dtype),
+    "matmul": lambda a: _product(a.x, a.get("mat2", a.get("vec", a.get("tensor"))), a.y.dtype),
     "addmm": partial(_added_product, "mat1", "mat2"),
     "addmv": partial(_added_product, "mat", "vec"),
     "baddbmm": partial(_added_product, "batch1", "batch2"),
     "convolution": _convolution,
-    **dict.fromkeys(
-        ("native_batch_norm", "native_batch_norm_legit", "cudnn_batch_norm"),
-        partial(_batch_norm, True),
-    ),
-    "native_batch_norm_legit_no_training": partial(_batch_norm, False),
-    "native_layer_norm": _layer_norm,
-    "native_group_norm": lambda a: apply(
-        "group_norm", a.x, a.weight, a.bias, groups=a.group, eps=a.eps
-    ),
-    **{f"max_pool{n}d_with_indices": partial(_pool, "max", n) for n in (2, 3)},
+    "batch_norm": _batch_norm,
+    "layer_norm": _layer_norm,
+    "group_norm": lambda a: apply("group_norm", a.x, a.weight, a.bias, groups=a.group, eps=a.eps),
+    **{f"max_pool{n}d": partial(_pool, "max", n) for n in (2, 3)},
     **{f"avg_pool{n}d": partial(_pool, "mean", n) for n in (2, 3)},
     **{f"adaptive_max_pool{n}d": partial(_adaptive, "max", n) for n in (2, 3)},
     **{f"adaptive_avg_pool{n}d": partial(_adaptive, "mean", n) for n in (2, 3)},
-    **{f"upsample_nearest{n}d": partial(_resize, "nearest", "asymmetric") for n in (1, 2)},
-    **{f"upsample_nearest_exact{n}d": partial(_resize, "nearest", "half_pixel") for n in (1, 2)},
-    **dict.fromkeys(
-        ("upsample_linear1d", "upsample_bilinear2d"), partial(_resize, "bilinear", "half_pixel")
-    ),
-    **dict.fromkeys(("nll_loss_forward", "nll_loss2d_forward"), _nll_loss),
+    "nearest": partial(_resize, "nearest", "asymmetric"),
+    "nearest_exact": partial(_resize, "nearest", "half_pixel"),
+    "linear_resize": partial(_resize, "bilinear", "half_pixel"),
+    "nll_loss": _nll_loss,
 }

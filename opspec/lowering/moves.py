@@ -1,12 +1,17 @@
-"""The operators that only view, copy or fill tensors."""
+"""The functions that only view, copy or fill tensors."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import Any
+
+import numpy as np
 
 from opspec.graph.indexing import assigned, indexed, positions
 from opspec.graph.spelling import (
     NotSpelled,
     broadcast,
     cast,
+    chosen,
     filled,
     joined,
     padded,
@@ -17,33 +22,41 @@ from opspec.graph.spelling import (
     viewed,
 )
 from opspec.graph.symbols import Symbol, apply, constant
+from opspec.lowering.given import Given, Rule
 from opspec.spec.dtypes import FLOATS
-from opspec_torch.recorder.aten.call import Aten, Rule
 
-_REDUCTIONS = {None: None, "add": "add", "sum": "add", "multiply": "mul", "prod": "mul"}
+_REDUCTIONS = {
+    None: None,
+    "assign": None,
+    "add": "add",
+    "sum": "add",
+    "multiply": "mul",
+    "mul": "mul",
+    "prod": "mul",
+}
 _REDUCTIONS |= {"amax": "max", "amin": "min"}
 
 
-def _view(a: Aten) -> Symbol:
+def _view(a: Given) -> Symbol:
     if a.x.dtype != a.y.dtype:  # the same bits, read as another type
         raise NotSpelled
     return viewed(a.x, a.y.shape)
 
 
-def _select(a: Aten) -> Symbol:
+def _select(a: Given) -> Symbol:
     index = a.index % a.x.shape[a.dim]
     return viewed(sliced(a.x, {a.dim: slice(index, index + 1)}), a.y.shape)
 
 
-def _split(a: Aten) -> list[Symbol]:
+def _split(a: Given) -> list[Symbol]:
     return split(a.x, [part.shape[a.dim] for part in a.results], a.dim)
 
 
-def _unbind(a: Aten) -> list[Symbol]:
+def _unbind(a: Given) -> list[Symbol]:
     return [viewed(part, a.y.shape) for part in split(a.x, [1] * len(a.results), a.dim)]
 
 
-def _copy(a: Aten) -> Symbol:
+def _copy(a: Given) -> Symbol:
     source = a.get("src", a.x)
     if not isinstance(source, Symbol):
         return filled(a.y.shape, source, a.y.dtype)
@@ -51,28 +64,28 @@ def _copy(a: Aten) -> Symbol:
     return broadcast(viewed(cast(source, a.y.dtype), shape), a.y.shape)
 
 
-def _fill(value: float, a: Aten) -> Symbol:
+def _fill(value: float, a: Given) -> Symbol:
     return filled(a.y.shape, a.get("fill_value", a.get("value", value)), a.y.dtype)
 
 
-def _cat(a: Aten) -> Symbol:
-    # torch skips a tensor of shape (0,), whatever the others' rank.
+def _cat(a: Given) -> Symbol:
+    # A tensor of shape (0,) is skipped, whatever the others' rank.
     parts = [x for x in a.tensors if x.shape != (0,)]
     return joined([cast(x, a.y.dtype) for x in parts], a.dim) if parts else _fill(0, a)
 
 
-def _stack(a: Aten) -> Symbol:
+def _stack(a: Given) -> Symbol:
     shape = list(a.y.shape)
     shape[a.dim] = 1
     return joined([viewed(cast(x, a.y.dtype), shape) for x in a.tensors], a.dim)
 
 
 def _ranked(x: Symbol) -> Symbol:
-    """torch indexes a tensor of rank 0 as one of one element."""
+    """A tensor of rank 0 is indexed as one of one element."""
     return viewed(x, x.shape or (1,))
 
 
-def _index_select(a: Aten) -> Symbol:
+def _index_select(a: Given) -> Symbol:
     return viewed(apply("take", _ranked(a.x), _ranked(a.index), axis=a.dim), a.y.shape)
 
 
@@ -82,14 +95,14 @@ def _corner(x: Symbol, index: Symbol, axis: int | None) -> Symbol:
     return sliced(x, parts if axis is None else parts | {axis % x.ndim: slice(None)})
 
 
-def _gather(a: Aten) -> Symbol:
+def _gather(a: Given) -> Symbol:
     index = _ranked(a.index)
     return viewed(
         apply("gather", _corner(_ranked(a.x), index, a.dim), index, axis=a.dim), a.y.shape
     )
 
 
-def _scatter(reduce: str | None, a: Aten) -> Symbol:
+def _scatter(reduce: str | None, a: Given) -> Symbol:
     x, index, reduce = _ranked(a.x), _ranked(a.index), a.get("reduce", reduce)
     if reduce not in _REDUCTIONS or not a.get("include_self", True):
         raise NotSpelled
@@ -105,8 +118,8 @@ def _scatter(reduce: str | None, a: Aten) -> Symbol:
     return viewed(y, a.y.shape)
 
 
-def _indices(a: Aten) -> list[Symbol | None]:
-    """A mask stands for the positions of its true elements, which the dispatcher has counted."""
+def _indices(a: Given) -> list[Symbol | None]:
+    """A mask stands for the positions of its true elements, which the recorder has counted."""
     found: list[Symbol | None] = []
     for index, count in zip(a.indices, a.get("counts", [None] * len(a.indices)), strict=True):
         if index is None or index.dtype not in ("bool", "uint8"):
@@ -118,17 +131,17 @@ def _indices(a: Aten) -> list[Symbol | None]:
     return found
 
 
-def _index_put(a: Aten) -> Symbol:
+def _index_put(a: Given) -> Symbol:
     return assigned(a.x, _indices(a), a.values, "add" if a.accumulate else None)
 
 
-def _masked_select(a: Aten) -> Symbol:
+def _masked_select(a: Given) -> Symbol:
     both = apply("where", a.mask, a.x, a.x).shape
     x, mask = (_ranked(broadcast(one, both)) for one in (a.x, a.mask))
     return indexed(x, positions(mask, a.y.shape[0]))
 
 
-def _embedding(a: Aten) -> Symbol:
+def _embedding(a: Given) -> Symbol:
     if a.scale_grad_by_freq:
         raise NotSpelled
     if a.weight.dtype not in FLOATS:
@@ -137,7 +150,7 @@ def _embedding(a: Aten) -> Symbol:
     return apply("embedding", a.indices, a.weight, padding_index=padding)
 
 
-def _pad(mode: str, a: Aten) -> Symbol:
+def _pad(mode: str, a: Given) -> Symbol:
     amounts = a.get("pad", a.get("padding"))
     pairs = list(zip(amounts[::2], amounts[1::2], strict=True))[::-1]  # the last axis is first
     widths = [(0, 0)] * (a.x.ndim - len(pairs)) + pairs
@@ -146,29 +159,38 @@ def _pad(mode: str, a: Aten) -> Symbol:
     )
 
 
-def _repeat(a: Aten) -> Symbol:
+def _repeat(a: Given) -> Symbol:
     sizes = (1,) * (len(a.repeats) - a.x.ndim) + a.x.shape
     pairs = list(zip(a.repeats, sizes, strict=True))
     spaced = viewed(a.x, [n for _, size in pairs for n in (1, size)])
     return viewed(broadcast(spaced, [n for pair in pairs for n in pair]), a.y.shape)
 
 
-def _repeated_indices(a: Aten) -> Symbol:
+def repeated_indices(a: Given) -> Symbol:
     ends, places = apply("cumsum", cast(a.repeats, "int64"), axis=0), range(a.y.shape[0])
     passed = apply("less_equal", ends, viewed(constant(places, "int64"), (-1, 1)))
     return apply("sum", cast(passed, "int64"), axes=(1,))
 
 
+def _roll(a: Given) -> Symbol:
+    y = a.x if a.dims else viewed(a.x, (-1,))
+    for shift, axis in zip(a.shifts, a.dims or [0], strict=True):
+        cut = -shift % max(y.shape[axis], 1)
+        y = joined([sliced(y, {axis: slice(cut, None)}), sliced(y, {axis: slice(cut)})], axis)
+    return viewed(y, a.y.shape)
+
+
+def _triangle(keep: Callable[..., Any], a: Given) -> Symbol:
+    kept = keep(np.ones(a.x.shape[-2:], bool), a.get("diagonal", 0))
+    return chosen(constant(kept), a.x, 0, a.x.dtype)
+
+
 # Their results share the first argument's memory, or are a plain copy of it.
 VIEWS: dict[str, Rule] = {
-    **dict.fromkeys(("view", "unsafe_view", "reshape_alias", "squeeze", "unsqueeze"), _view),
-    **dict.fromkeys(("alias", "clone", "lift_fresh", "lift_fresh_copy"), _view),
-    **dict.fromkeys(
-        ("split", "split_with_sizes", "unsafe_split", "unsafe_split_with_sizes"), _split
-    ),
+    "view": _view,
+    "split": _split,
     "detach": lambda a: apply("detach", a.x) if a.x.dtype in FLOATS else a.x,
-    "t": lambda a: swapped(a.x, 0, -1),
-    "transpose": lambda a: swapped(a.x, a.dim0, a.dim1),
+    "transpose": lambda a: swapped(a.x, a.get("dim0", 0), a.get("dim1", -1)),
     "permute": lambda a: transposed(a.x, a.dims),
     "expand": lambda a: broadcast(a.x, a.y.shape),
     "slice": lambda a: sliced(a.x, {a.dim: slice(a.start, a.end, a.step)}),
@@ -176,30 +198,24 @@ VIEWS: dict[str, Rule] = {
     "unbind": _unbind,
 }
 # They read no element of their first argument. An empty tensor stands as zeros until it is written.
-FILLS: dict[str, Rule] = {
-    **dict.fromkeys(("ones", "ones_like", "new_ones"), partial(_fill, 1)),
-    **dict.fromkeys(("zeros", "zeros_like", "new_zeros", "zero"), partial(_fill, 0)),
-    **dict.fromkeys(("full", "full_like", "new_full", "fill"), partial(_fill, 0)),
-    **dict.fromkeys(("empty", "empty_like", "new_empty", "empty_permuted"), partial(_fill, 0)),
-    **dict.fromkeys(("empty_strided", "new_empty_strided"), partial(_fill, 0)),
-    "copy": _copy,
-}
+FILLS: dict[str, Rule] = {"ones": partial(_fill, 1), "full": partial(_fill, 0), "copy": _copy}
 RULES: dict[str, Rule] = {
     **VIEWS,
     **FILLS,
-    **{f"reflection_pad{n}d": partial(_pad, "reflect") for n in (1, 2, 3)},
-    **{f"replication_pad{n}d": partial(_pad, "replicate") for n in (1, 2, 3)},
-    **dict.fromkeys(("index", "unsafe_index"), lambda a: indexed(a.x, _indices(a))),
-    **dict.fromkeys(("index_put", "index_put_impl", "unsafe_index_put"), _index_put),
-    **dict.fromkeys(("scatter", "scatter_reduce"), partial(_scatter, None)),
+    **{f"{mode}_pad": partial(_pad, mode) for mode in ("constant", "reflect", "replicate")},
+    "index": lambda a: indexed(a.x, _indices(a)),
+    "index_put": _index_put,
+    "scatter": partial(_scatter, None),
     "scatter_add": partial(_scatter, "add"),
-    "constant_pad_nd": partial(_pad, "constant"),
-    "to_copy": _copy,
+    "cast": _copy,
     "cat": _cat,
     "stack": _stack,
     "flip": lambda a: sliced(a.x, dict.fromkeys(a.dims if a.x.ndim else (), slice(None, None, -1))),
+    "roll": _roll,
+    "tril": partial(_triangle, np.tril),
+    "triu": partial(_triangle, np.triu),
     "repeat": _repeat,
-    "repeat_interleave": _repeated_indices,
+    "repeat_interleave": repeated_indices,
     "index_select": _index_select,
     "gather": _gather,
     "masked_select": _masked_select,

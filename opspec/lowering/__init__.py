@@ -1,0 +1,8 @@
+"""The functions that frameworks have in common, spelled out in the spec's ops and primitives.
+
+A recorder gives its own functions' arguments the names that these rules read.
+"""
+
+from opspec.lowering import activations, layers, moves, pointwise, reductions
+
+RULES = pointwise.RULES | activations.RULES | moves.RULES | reductions.RULES | layers.RULES
