@@ -20,7 +20,7 @@ X = images(2, 4, 6, 7)
 def read(trace, folder):
     trace.save(folder / "t.trace")
     with TraceFile(folder / "t.trace") as file:
-        return [call for call in file.calls if call.op in OPS]
+        return [call for call in file.nodes if call.is_call and call.op in OPS]
 
 
 def torch_calls():

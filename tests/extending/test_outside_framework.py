@@ -30,7 +30,7 @@ class Parameter(toy.Tensor): ...
 with opspec.record(opspec.load("toy")) as trace:
     assert opspec.relu(Parameter(x)).data.tolist() == [0, 2]
 trace.save("toy.trace")
-assert [call.op for call in TraceFile(Path("toy.trace")).calls] == ["relu"]
+assert [call.op for call in TraceFile(Path("toy.trace")).nodes if call.is_call] == ["relu"]
 assert is_traced(toy.Tensor(None))
 opspec.add(toy.Tensor(x), x)
 """

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from opspec.files import InputError
+from opspec.ops import OPS
 from opspec.spec.dtypes import FLOATS, Array, summing_dtype
 from opspec.spec.op import Attrs, TensorInfo, public_attrs
-from opspec.trace.calls import INPUT, OUTPUT, Node
+from opspec.trace.calls import Node
 from opspec.trace.reader import TraceFile
 from opspec_conformance.cases.families import FAMILIES
 from opspec_conformance.cases.family import Family, Settings, Shapes
@@ -77,7 +78,7 @@ def read_shapes(paths: Sequence[Path], ops: Sequence[str] = ()) -> tuple[Sketch,
         if path.suffix.lower() == ".onnx":
             raise InputError(f"{path}: ONNX models cannot be read yet; give --shapes a trace")
         with TraceFile(path) as trace:
-            nodes = [node for node in trace.calls if node.op not in (INPUT, OUTPUT)]
+            nodes = [x for x in trace.nodes if x.is_call and x.op in OPS and not x.arguments]
             if not nodes:
                 raise InputError(f"{path} holds no call of an op, and so no shapes")
             distinct = {_form(node): node for node in nodes if not ops or node.op in ops}

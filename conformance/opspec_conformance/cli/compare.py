@@ -127,7 +127,7 @@ def _traces(
         ]
         backend = Replayer(stack.enter_context(worker)) if worker else None
         progress = stack.enter_context(Progress())
-        advance = progress.begin("judging calls", sum(len(side.calls) for side in sides))
+        advance = progress.begin("judging calls", sum(len(side.judged) for side in sides))
         auditor = Auditor(backend, ("tf32",) if tf32 else (), advance, accept)
         try:
             if len(sides) == 1:

@@ -35,7 +35,7 @@ class Auditor:
         declared = self.backend.accuracy if self.backend else side.trace.summary.accuracy
         accuracy = tuple({*self.accuracy, *declared})
         outcomes = {}
-        for call in side.calls:
+        for call in side.judged:
             outcomes[call] = self._judge(side, call, accuracy)
             self.tick()
         return outcomes
@@ -47,6 +47,8 @@ class Auditor:
             names = [name for name in node.outputs if node.grad or not is_gradient(name)]
             actual = {name: side.load(node.outputs[name]) for name in names}
             outcome = assessor.assess(actual, accuracy, diagnose)
+        elif node.arguments or node.op not in OPS:
+            outcome = Outcome(Status.UNSUPPORTED, "a backend has only the ops")
         else:
             outcome = self.backend.attempt(assessor, diagnose)
         self._faults += bool(outcome.faults)
@@ -68,7 +70,7 @@ def kernel_fault(side: Side, call: Node, outcome: Outcome, row: int, where: str)
     return Difference(
         "kernel",
         side.name(call),
-        f"{call.op} {where} {what}",
+        f"{call.title} {where} {what}",
         sources=[call.source],
         side=side.label,
         row=row,
@@ -129,7 +131,7 @@ def audit_report(side: Side, auditor: Auditor) -> CompareReport:
     return CompareReport(
         [f"{side}, replayed {where}" if auditor.backend else str(side)],
         [
-            Row(call.op, [side.name(call)], [share_of(outcome)])
+            Row(call.title, [side.name(call)], [share_of(outcome)])
             for call, outcome in outcomes.items()
         ],
         [

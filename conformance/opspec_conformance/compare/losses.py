@@ -17,5 +17,5 @@ def other_losses(a: Side, b: Side) -> str | None:
 
 
 def _forms(side: Side) -> set[str]:
-    names = [*(side.trace.summary.outside or ()), *(call.op for call in side.calls)]
+    names = [*(side.trace.summary.outside or ()), *(n.function or n.op for n in side.trace.nodes)]
     return {name for name in names if name.partition("(")[0] == LOSS}

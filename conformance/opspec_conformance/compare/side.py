@@ -8,7 +8,7 @@ from itertools import takewhile
 from opspec.files import InputError
 from opspec.ops import OPS
 from opspec.spec.inputs import Role
-from opspec.trace.calls import INPUT, LOSS, OUTPUT, Node, Stored
+from opspec.trace.calls import CONSTANT, INPUT, LOSS, OUTPUT, PARAMETER, Node, Stored
 from opspec.trace.reader import TraceFile
 
 
@@ -56,8 +56,10 @@ class Route:
 class Side:
     def __init__(self, label: str, trace: TraceFile) -> None:
         self.label, self.trace, self.load = label, trace, trace.load
-        self.calls = [call for call in trace.calls if call.op in OPS]
-        if not self.calls:
+        self.entries = _as_format_1(trace)
+        self.calls = [call for call in self.entries if call.op in OPS]
+        self.judged = [node for node in trace.nodes if node.is_call]
+        if not self.judged:
             why = "; its calls ran inside a compiled graph" if trace.summary.traced else ""
             raise InputError(f"{trace.path} holds no call of a spec op{why}: nothing to check")
         # The calls to align. A reshape keeps its input's id, so the graph passes through it.
@@ -70,8 +72,9 @@ class Side:
         self._guesses: dict[str, list[Node | None]] = {}
         self._untaken: list[Node] = []
         self._latest: Node | None = None
-        self._names = _names(trace.calls)
-        self._position = {call: number for number, call in enumerate(trace.calls)}
+        self._names = _names(trace.nodes)
+        self._position = {call: number for number, call in enumerate(trace.nodes)}
+        self._entry = {call: number for number, call in enumerate(self.entries)}
         self._link()
 
     def __str__(self) -> str:
@@ -87,6 +90,7 @@ class Side:
         """Treat a call's result as the model's, in a trace that does not say what that is."""
         call = Node(OUTPUT, "", outputs={"y": last.outputs["y"]})
         self._names[call], self._position[call] = "the last result", self._position[last] + 1
+        self._entry[call] = self._entry[last] + 1
         self._add_step(call)
         return call
 
@@ -103,14 +107,14 @@ class Side:
         """The recorded inputs of the model that a route may start from."""
         if route.origin is None or not route.through_outside:
             return [] if route.origin is None else [route.origin.outputs["y"]]
-        earlier = reversed(self.trace.calls[: self._position[route.origin] + 1])
+        earlier = reversed(self.entries[: self._entry[route.origin] + 1])
         return [call.outputs["y"] for call in takewhile(lambda call: call.op == INPUT, earlier)]
 
     def outside_code(self, route: Route, call: Node) -> list[tuple[str, str | None]]:
         """The functions outside the spec that ran just before a call, or before its route."""
         found: list[tuple[str, str | None]] = []
-        start = -1 if route.origin is None else self._position[route.origin]
-        for entry in self.trace.calls[start + 1 : self._position[call] + 1]:
+        start = -1 if route.origin is None else self._entry[route.origin]
+        for entry in self.entries[start + 1 : self._entry[call] + 1]:
             found += entry.after
         return found
 
@@ -126,9 +130,9 @@ class Side:
 
     def _link(self) -> None:
         counts: Counter[str] = Counter()
-        has_inputs = any(call.op == INPUT for call in self.trace.calls)
+        has_inputs = any(call.op == INPUT for call in self.entries)
         passes = 0
-        for call in self.trace.calls:
+        for call in self.entries:
             ended = self._latest is not None and self._latest.op == LOSS
             if counts and (call.op == INPUT if has_inputs else ended):
                 passes, counts = passes + 1, Counter()
@@ -158,24 +162,39 @@ class Side:
             self._untaken.append(call)
 
 
-def _names(calls: list[Node]) -> dict[Node, str]:
+def _as_format_1(trace: TraceFile) -> list[Node]:
+    """The ops, inputs and outputs. Whatever else ran is noted on the next of those."""
+    entries: list[Node] = []
+    between: list[tuple[str, str | None]] = []
+    for node in trace.nodes:
+        if node.op in (INPUT, OUTPUT) or (node.op in OPS and node.is_call and not node.arguments):
+            node.after, between = node.after or between, []
+            entries.append(node)
+        elif node.op not in (PARAMETER, CONSTANT) and node.outputs and node.function:
+            note = node.function, node.layer
+            between += [note] * (between[-1:] != [note])
+    return entries
+
+
+def _names(nodes: list[Node]) -> dict[Node, str]:
     """A layer's path, with the op where the layer is not simply that op."""
+    calls = [node for node in nodes if node.is_call or node.op in (INPUT, OUTPUT)]
     ops: dict[str | None, set[str]] = defaultdict(set)
     for call in calls:
-        ops[call.layer].add(call.op)
+        ops[call.layer].add(call.title)
     parents = {
         layer[:end] for layer in ops if layer for end in range(len(layer)) if layer[end] == "."
     }
     counts: Counter[str] = Counter()
     names = {}
     for call in calls:
-        counts[call.op] += 1
-        if call.op not in OPS:
+        counts[call.title] += 1
+        if not call.is_call:
             names[call] = f"the {call.op}"
         elif not call.layer:
-            names[call] = f"{call.op} #{counts[call.op]}"
+            names[call] = f"{call.title} #{counts[call.title]}"
         elif len(ops[call.layer]) > 1 or call.layer in parents:
-            names[call] = f"{call.layer} [{call.op}]"
+            names[call] = f"{call.layer} [{call.title}]"
         else:
             names[call] = call.layer
     return names

@@ -77,7 +77,7 @@ class _Comparison:
 
     def _in_order(self) -> Iterator[tuple[Node | None, Node | None]]:
         """A's calls, with those that only B has placed before B's next paired call."""
-        a, b = ([*side.calls, *(c for c in side.steps if c.op == OUTPUT)] for side in self.sides)
+        a, b = ([*side.judged, *(c for c in side.steps if c.op == OUTPUT)] for side in self.sides)
         a, b = (sorted(c, key=side.position) for c, side in zip((a, b), self.sides, strict=True))
         waiting: dict[Node | None, list[Node]] = {}
         lone: list[Node] = []
@@ -94,7 +94,7 @@ class _Comparison:
 
     def _add_row(self, first: Node | None, second: Node | None) -> None:
         number = len(self.rows)
-        row = Row(next(call.op for call in (first, second) if call), [], [])
+        row = Row(next(call.title for call in (first, second) if call), [], [])
         self.faults[number] = []
         for side, call, outcomes in zip(self.sides, (first, second), self.outcomes, strict=True):
             outcome = outcomes.get(call) if call else None
