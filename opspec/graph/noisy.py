@@ -129,7 +129,7 @@ class NoisyReplay(Replay):
 
     def _reach(self, node: Symbol, operands: Operands) -> Radii:
         """How far each operand may be from the exact one, by this replay and at worst."""
-        found = []
+        found: list[Array | None] = []
         for x, exact, radius in zip(operands, *self._found.guarded[node], strict=True):
             if radius is None or x.dtype.kind != "f":
                 found.append(None)

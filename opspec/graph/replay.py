@@ -123,9 +123,9 @@ class Replay:
             values.pop(node, None)
             with sharing():
                 terms = self.backward(node, grad, [x and values[x] for x in node.inputs])
-            for symbol, term in zip(route, terms, strict=True):
-                if symbol is not None:
-                    add(symbol, term)
+            for x, term in zip(route, terms, strict=True):
+                if x is not None:
+                    add(x, term)
             self.forget(node)
         return {x: found[x] if x in found else total(x) for x in self.graph.wanted}
 

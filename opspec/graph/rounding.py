@@ -35,6 +35,7 @@ class Rounding:
         times: Any = None,
     ) -> None:
         self.value, self.ceiling = value, None
+        self.radius: Any
         own = _specified(own, value)
         noise, grown = own, moved
         if held and np.any(rounded := _rounded(value, own, moved, held, passes, times)):
@@ -84,7 +85,7 @@ def amplitude(error: Any, value: Array) -> Array:
     if error.size > 1024 and not (error > _SINGLE.max / 16).any():
         narrow = error.astype(np.float32)
         if np.count_nonzero(narrow >= _SINGLE.tiny) == np.count_nonzero(error > 0):
-            return np.copysign(narrow, value, dtype=np.float32, casting="same_kind")
+            return np.asarray(np.copysign(narrow, value, dtype=np.float32, casting="same_kind"))
     return np.asarray(np.copysign(error, value))
 
 

@@ -148,7 +148,7 @@ class Survey(Replay):
             self.gradient_radii.pop(symbol, None)
 
     def _precision(self, node: Symbol) -> Precision:
-        infos = [x and x.info for x in node.inputs]
+        infos = [x.info if x else None for x in node.inputs]
         return Precision(op_of(node).working_dtype(infos), self.accuracy)
 
     def _held(self, node: Symbol, dtype: str) -> str:

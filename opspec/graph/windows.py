@@ -132,7 +132,7 @@ def pooled(x: Symbol, reduce: str, windows: Sequence[Windows]) -> Symbol:
 
 
 def adaptively_pooled(x: Symbol, reduce: str, sizes: Sequence[int]) -> Symbol:
-    """The "max" or "mean" that leaves these sizes on the last axes. It is one op where it can be."""
+    """The "max" or "mean" that leaves these sizes on the last axes. One op, if it can be."""
     pairs = list(zip(x.shape[-len(sizes) :], sizes, strict=True))
     if (
         len(sizes) == 2

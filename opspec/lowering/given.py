@@ -47,7 +47,7 @@ def by_rule(rule: Rule, given: Given) -> list[Any]:
 
 
 def promoted(*operands: Operand, default: str = "float32") -> str:
-    """Floating beats integer beats boolean. Then a tensor with axes beats one without, or a number."""
+    """Floating beats integer beats boolean. Then axes beat no axes, which beat a number."""
 
     def dtype(x: Operand) -> str:
         if isinstance(x, Symbol):

@@ -56,8 +56,8 @@ def _logical(name: str, a: Given) -> Symbol:
 
 def _clip(a: Given) -> Symbol:
     ends = a.get("min", a.get("min_val")), a.get("max", a.get("max_val"))
-    ends = tuple(None if end is None else operand(end, a.y.dtype) for end in ends)
-    return apply("clip", cast(a.x, a.y.dtype), *ends)
+    limits = [None if end is None else operand(end, a.y.dtype) for end in ends]
+    return apply("clip", cast(a.x, a.y.dtype), *limits)
 
 
 RULES: dict[str, Rule] = {

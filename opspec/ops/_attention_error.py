@@ -7,6 +7,7 @@ errors act on the values' distance from the result. The later roundings act on t
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -184,7 +185,9 @@ class _Errors:
         mean_key = np.abs(h.weights @ h.key) * (1 + common) + own @ np.abs(h.key)
         shared = of_mean * mean_key + common * np.abs(h.grad_scores @ h.key)
         of_query = self._scaled_product(h.grad_scores, alone, h.key) + shared * abs(h.scale)
-        of_key = self._scaled_product(transposed(h.grad_scores), transposed(of_grad_scores), h.query)
+        of_key = self._scaled_product(
+            transposed(h.grad_scores), transposed(of_grad_scores), h.query
+        )
         of_value = transposed(highest - h.weights) @ grad
         of_value += product_error(p, transposed(h.weights), h.grad)
         if bias_terms > 1:
@@ -246,7 +249,9 @@ def _spread(weights: Array, value: Array, y: Array) -> Array:
 def _without_non_finite(heads: Heads) -> Heads:
     """The same object if there is nothing to take out. A bias keeps its -inf."""
     tensors = {name: getattr(heads, name) for name in ("query", "key", "value", "grad")}
-    changed: dict[str, Any] = {name: finite(x) for name, x in tensors.items() if not np.isfinite(x).all()}
+    changed: dict[str, Any] = {
+        name: finite(x) for name, x in tensors.items() if not np.isfinite(x).all()
+    }
     if heads.bias is not None and not (heads.bias < np.inf).all():
         changed["bias"] = np.where(heads.bias < np.inf, heads.bias, 0.0)
     return replace(heads, **changed) if changed else heads

@@ -96,7 +96,7 @@ class Builder:
         return True
 
     def moved(self, result: Symbol) -> Array | None:
-        """The elements, if they follow from those in the trace by steps that no kernel could vary."""
+        """The elements, if they follow from those in the trace by steps that cannot vary."""
         order = in_order([result], lambda symbol: self.held(symbol) is not None)
         last_use = {x: symbol for symbol in order for x in symbol.inputs}
         arrays: dict[Symbol | None, Array | None] = {None: None}

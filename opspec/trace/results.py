@@ -104,7 +104,7 @@ class Lowering:
                 graph.hold(result, array, derived=True)
         else:
             node, steps = graph.hold(result, array, derived=False), []
-            given = {symbol: name for name, symbol in reversed(self._arguments.items())}
+            given = {symbol: name for name, symbol in list(self._arguments.items())[::-1]}
             for number, sibling in enumerate(self.results):
                 if sibling is not result and graph.held(sibling):
                     given[sibling] = f"result{number}"
@@ -147,7 +147,7 @@ class Lowering:
             floating = symbol and all(x.dtype in FLOATS for x in (symbol, *steps))
             if symbol and floating and all(self._uses[step] == 1 for step in steps):
                 found.setdefault(symbol, []).append((name, steps))
-        routes = {}
+        routes: dict[str, tuple[Symbol, _Route]] = {}
         for symbol, ways in found.items():
             names = [name for name, argument in self._arguments.items() if argument is symbol]
             if len(names) == len(ways) == self._uses[symbol]:

@@ -43,7 +43,9 @@ def attention_in_three_steps(
     if mask is not None:
         scores = jnp.where(mask, scores, -jnp.inf)
     if causal:
-        scores = jnp.where(jnp.tri(scores.shape[-2], scores.shape[-1], dtype=bool), scores, -jnp.inf)
+        scores = jnp.where(
+            jnp.tri(scores.shape[-2], scores.shape[-1], dtype=bool), scores, -jnp.inf
+        )
     peak = jax.lax.stop_gradient(scores).max(-1, keepdims=True, initial=-jnp.inf)
     terms = jnp.exp(scores - jnp.where(peak == -jnp.inf, 0, peak))
     total = terms.sum(-1, keepdims=True)

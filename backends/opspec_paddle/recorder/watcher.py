@@ -23,7 +23,14 @@ from opspec_paddle.recorder.gradients import watch_op
 from opspec_paddle.recorder.lowered import KERNELS, Lowered, tensors_in
 
 # These methods go straight to C++, past `_C_ops`.
-_METHODS = ("clone", "detach", "contiguous", "copy_", "_copy_to", "_getitem_dygraph")
+_METHODS: tuple[str, ...] = (
+    "clone",
+    "detach",
+    "contiguous",
+    "copy_",
+    "_copy_to",
+    "_getitem_dygraph",
+)
 _METHODS += ("_setitem_dygraph", *(name for name in KERNELS if name.startswith("__")))
 _INTO_PYTHON = {"numpy": "numpy", "_getitem_from_offset": "item"}
 

@@ -215,7 +215,7 @@ class _Call:
         """What a rule needs to know of the tensors' values."""
         first, indices = next(iter(self._tensors.values()), None), self._arguments.get("indices")
         if first is not None and _holds_sequences(first):
-            lengths = first._nested_tensor_size()[:, 0].numpy()  # type: ignore[attr-defined]
+            lengths = first._nested_tensor_size()[:, 0].numpy()
             return {"present": constant(np.arange(lengths.max()) < lengths[:, None])}
         if isinstance(indices, (list, tuple)):
             return {"counts": [x if x is None else int(x.count_nonzero()) for x in indices]}

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from opspec.expected import is_gradient
+from opspec.ops import OPS
 from opspec.spec.rounding import judged_how
 from opspec.trace.calls import OUTPUT, Node
 from opspec_conformance.compare.replaying import NOT_RUN, Replayer

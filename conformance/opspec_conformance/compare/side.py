@@ -68,8 +68,8 @@ class Side:
         # For each step: its pass through the model, its op, and its number among that op's calls.
         self.turn: dict[Node, tuple[int, str, int]] = {}
         self._feeders: dict[tuple[Node, str], tuple[Node | None, bool]] = {}
-        self._makers: dict[str, Node] = {}
-        self._guesses: dict[str, list[Node | None]] = {}
+        self._makers: dict[str | None, Node] = {}
+        self._guesses: dict[str | None, list[Node | None]] = {}
         self._untaken: list[Node] = []
         self._latest: Node | None = None
         self._names = _names(trace.nodes)

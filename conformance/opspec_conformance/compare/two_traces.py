@@ -66,7 +66,7 @@ class _Comparison:
 
         self.drift, self.weights = Drift(), Weights()
         # The results that are known to differ only by rounding, and by how much.
-        self.rounded: dict[tuple[str, str], float] = {}
+        self.rounded: dict[tuple[str | None, str | None], float] = {}
         self.differences: list[Difference] = []
         self.notes: list[str] = []
         self.plain: list[Pair] = []

@@ -22,7 +22,7 @@ class Weights:
 
     def __init__(self) -> None:
         self.updates = 0
-        self._carried: set[tuple[str, str]] = set()
+        self._carried: set[tuple[str | None, str | None]] = set()
         self._last_pass: dict[tuple[str, int], Pair] = {}
         self._gradients_apart: dict[tuple[tuple[str, int], str], float] = {}
 

@@ -30,7 +30,14 @@ _BINARY = {
 }
 _OPERATORS = {name: name for name in ("add", "sub", "mul", "div", "pow")}
 _OPERATORS |= {"truediv": "div", "floordiv": "floor_divide", "mod": "remainder"}
-_UNARY = (*pointwise.FUNCTIONS, "floor", "ceil", "trunc", "reciprocal", "logical_not")
+_UNARY: tuple[str, ...] = (
+    *pointwise.FUNCTIONS,
+    "floor",
+    "ceil",
+    "trunc",
+    "reciprocal",
+    "logical_not",
+)
 _UNARY += ("isnan", "isinf", "isfinite", "sigmoid", "tanh", "relu", "silu", "hardswish")
 
 

@@ -25,7 +25,7 @@ from opspec.lowering.given import Given
 from opspec.spec.op import Shape
 from opspec_paddle.recorder.kernels.kernel import Kernel
 
-_CELLS = {"LSTM": recurrent.lstm, "GRU": recurrent.gru}
+_CELLS: dict[str, recurrent.Cell] = {"LSTM": recurrent.lstm, "GRU": recurrent.gru}
 _CELLS |= {"RNN_TANH": recurrent.plain("tanh"), "RNN_RELU": recurrent.plain("relu")}
 
 
@@ -122,8 +122,10 @@ def _softmax_loss(a: Given) -> list[Symbol | None]:
     if a.soft:
         loss = apply("neg", apply("sum", apply("mul", logs, cast(a.label, x.dtype)), axes=[a.dim]))
     else:
-        options = {"weight": None, "ignore_index": a.ignore_index, "reduction": "none"}
-        loss = picked_loss(logs, without_axis(a.label, a.dim), axis=a.dim, **options)
+        labels = without_axis(a.label, a.dim)
+        loss = picked_loss(
+            logs, labels, axis=a.dim, weight=None, ignore_index=a.ignore_index, reduction="none"
+        )
     shares = apply("softmax", x, axis=a.dim) if a.use_softmax else None
     return [shares, viewed(loss, a.results[1].shape)]
 

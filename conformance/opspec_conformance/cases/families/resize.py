@@ -1,5 +1,5 @@
 import math
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from opspec.ops._resampling import COORDINATES, ROUNDINGS
 from opspec.spec.layout import image_shape
