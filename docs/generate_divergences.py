@@ -127,7 +127,7 @@ def updated(text, report):
     table = [
         row("Op", *shown),
         "|---" * (1 + len(shown)) + "|",
-        *(row(op, *(columns[name].get(op, "-") for name in shown)) for op in sorted(OPS.own)),
+        *(row(op, *(columns[name].get(op, "-") for name in shown)) for op in OPS.own),
     ]
     return "\n".join([INTRODUCTION, *table, "", *(sections[library] for library in shown)])
 

@@ -10,9 +10,10 @@ from collections.abc import Mapping
 
 from opspec.errors import SpecError, unknown_name
 from opspec.ops import OPS
+from opspec.primitives._base import Primitive
 from opspec.spec.op import Op
 
-PRIMITIVES: dict[str, Op] = {
+PRIMITIVES: dict[str, Primitive] = {
     op.name: op
     for module in pkgutil.iter_modules(__path__)
     for op in getattr(importlib.import_module(f"{__name__}.{module.name}"), "DECLARED", ())

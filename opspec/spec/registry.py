@@ -19,7 +19,7 @@ class Registry(Mapping[str, T]):
 
     def __init__(self, group: str, base: type[T], key: str, own: Mapping[str, T]) -> None:
         self.group, self._base, self._key = group, base, key
-        self.own = dict(sorted(own.items()))
+        self.own = dict(own)
         self._loaded = dict(self.own)
 
     @cached_property

@@ -10,6 +10,7 @@ from fnmatch import fnmatchcase
 
 from opspec.errors import unknown_name
 from opspec.files import InputError
+from opspec.primitives import PRIMITIVES
 from opspec.spec.dtypes import FLOATS, HALVES
 from opspec_conformance.cases import traced
 from opspec_conformance.cases.families import FAMILIES
@@ -48,6 +49,11 @@ class Selection:
             raise InputError(f"the stratum {traced.STRATUM} needs calls from --shapes FILE")
         for kind, names in filters.items():
             for name in names:
+                if kind == "op" and name in PRIMITIVES and name not in FAMILIES:
+                    raise InputError(
+                        f"{name} is a primitive, which has no cases and no backend. To judge a "
+                        f"result of your own, use `opspec compare --op {name} ... --actual FILE`"
+                    )
                 if name not in known[kind]:
                     raise InputError(unknown_name(kind, name, known[kind]))
 

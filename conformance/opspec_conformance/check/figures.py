@@ -9,6 +9,7 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
+from opspec.ops import main_first
 from opspec.spec.dtypes import FORMATS
 from opspec_conformance.engine.ulps import Ulps
 from opspec_conformance.reporting.text import plain
@@ -65,7 +66,7 @@ def table_of(figures: Sequence[Figures]) -> Table | None:
     table.add_column(no_wrap=True)
     for backend, dtype in columns:
         table.add_column(Text(plain(f"{backend}\n{dtype}")), overflow="fold")
-    for op in sorted({one.op for one in figures if (one.backend, one.dtype) in columns}):
+    for op in main_first(one.op for one in figures if (one.backend, one.dtype) in columns):
         table.add_row(Text(plain(op)), *(cells.get((op, *column), "-") for column in columns))
     return table if figures else None
 

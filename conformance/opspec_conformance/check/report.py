@@ -13,6 +13,7 @@ from typing import Annotated
 from annotated_types import MinLen
 
 from opspec.files import InputError
+from opspec.ops import main_first
 from opspec.spec.rounding import judged_how
 from opspec_conformance.causes.catalogue import described, unused
 from opspec_conformance.check.figures import Figures, figures_of
@@ -205,7 +206,7 @@ class CheckReport:
 
     @property
     def ops(self) -> list[str]:
-        return sorted({result.op for result in self.results})
+        return main_first(result.op for result in self.results)
 
     @property
     def unchecked(self) -> list[str]:
@@ -256,7 +257,7 @@ class CheckReport:
             ]
             passes_with_grad = [result for result in passes if not result.forward_only]
             graded = {result.op for result in passes if result.gradients}
-            forward_only = sorted({result.op for result in passes} - graded)
+            forward_only = main_first({result.op for result in passes} - graded)
             partly = sum(not result.gradients for result in passes_with_grad if result.op in graded)
             borrowed = sorted(set(subject.borrowed) & {result.op for result in passes})
             facts = {
@@ -292,7 +293,7 @@ class CheckReport:
         asked = [cause for run in self.runs if run.options for cause in run.options.accept]
         return [
             f"{backend}: accepted {described(cause)} in {counted(len(ops), 'case')} of "
-            + ", ".join(sorted(set(ops)))
+            + ", ".join(main_first(ops))
             for (backend, cause), ops in uses.items()
         ] + unused(asked, [cause for _, cause in uses])
 

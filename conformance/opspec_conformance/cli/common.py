@@ -53,6 +53,7 @@ Accuracy = Annotated[
         "--accuracy",
         metavar="NAME",
         callback=_known_accuracies,
-        help="rounds-once demands float32 inside half types; tf32 and winograd widen the bounds.",
+        help="rounds-once demands float32 inside half types; tf32, fast-math, fft, winograd and "
+        "winograd-large widen the bounds.",
     ),
 ]

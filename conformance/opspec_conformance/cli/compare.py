@@ -157,12 +157,16 @@ def _one_op(
     json: Path | None,
 ) -> NoReturn:
     from opspec import BackendError
+    from opspec.files import InputError
+    from opspec.primitives import PRIMITIVES
     from opspec.runtime.loading import registered
     from opspec_conformance.causes.catalogue import unused
     from opspec_conformance.compare import one_op
     from opspec_conformance.engine.assess import Assessor
     from opspec_conformance.engine.outcome import Status, Verdict
 
+    if op in PRIMITIVES and (on or not actual):
+        raise InputError(f"{op} is a primitive, which no backend runs; give --actual, and no --on")
     call = one_op.read_call(op, files, attrs, dtype)
     assessor, lines = Assessor(call, accept=accept), list[one_op.Line]()
     if actual:

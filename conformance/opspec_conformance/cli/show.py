@@ -10,11 +10,15 @@ from opspec_conformance.cli.common import console
 def show(
     op: Annotated[str | None, typer.Argument(help="Leave out to list the ops.")] = None,
 ) -> None:
-    """Print an op's semantics and rules."""
+    """Print the semantics and rules of an op or a primitive."""
     from opspec.ops import OPS
+    from opspec.primitives import PRIMITIVES, find
     from opspec_conformance.reporting import manual
 
     if op is None:
         console.print("\n".join(map(manual.call_form, OPS.values())))
+        console.print(f"\nPrimitives, which only traces hold: {', '.join(PRIMITIVES)}")
     else:
-        console.print(manual.description(OPS.find(op)), end="")
+        console.print(manual.description(find(op)), end="")
+        if op in PRIMITIVES:
+            console.print(f"\n{op} is a primitive: traces hold it, and no backend implements it.")

@@ -1,16 +1,17 @@
 """The judge as one function, for users' own tests."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from opspec.errors import SpecError, unknown_name
 from opspec.expected import is_gradient
-from opspec.ops import OPS
+from opspec.primitives import PRIMITIVES, find
 from opspec.runtime.frameworks import framework_of
 from opspec.spec.call import Call
-from opspec.spec.dtypes import Array
+from opspec.spec.dtypes import FLOATS, Array, name_of
+from opspec.spec.op import Op
 from opspec.spec.rounding import ACCURACIES
 from opspec.trace.tensors import to_array
 from opspec_conformance.causes.catalogue import acceptable
@@ -32,17 +33,18 @@ def assert_conforms(
 
     Tensors may be NumPy's, torch's, Paddle's or JAX's. `actual` is the result, the tuple that the
     op returns, or a dict such as `{"y": y, "grad_x": dx}`; gradients need the incoming `grad`.
-    `accuracy` may hold "rounds-once", "tf32" and "winograd", and `accept` the ids of causes that
-    are no fault. Returns the largest share of a bound that was used.
+    `op` may name a primitive. `accuracy` holds names such as "rounds-once", "tf32" or "fast-math",
+    and `accept` the ids of causes that are no fault. Returns the largest share of a bound used.
     """
     __tracebackhide__ = True
-    spec = OPS.find(op)
+    spec = find(op)
     accuracy = (accuracy,) if isinstance(accuracy, str) else tuple(accuracy)
     for name in accuracy:
         if name not in ACCURACIES:
             raise SpecError(unknown_name("accuracy", name, ACCURACIES))
     tensors, attrs = spec.arguments(*args, **kwargs)
-    call = Call.of(spec, *map(_array, tensors), grad=_array(grad), **attrs)
+    inputs = _operands(spec, tensors) if op in PRIMITIVES else map(_array, tensors)
+    call = Call.of(spec, *inputs, grad=_array(grad), **attrs)
     if not isinstance(actual, Mapping):
         several = isinstance(actual, (tuple, list)) and len(actual) == len(spec.outputs) > 1
         actual = spec.name_outputs(actual) if several else {"y": actual}
@@ -61,6 +63,26 @@ def assert_conforms(
             lines.append(f"likely cause: {outcome.cause}")
         raise AssertionError("\n  ".join(lines))
     return outcome.share
+
+
+def _operands(primitive: Op, tensors: Sequence[Any]) -> Iterator[Array | None]:
+    """A Python int is an integer of the other operands' type, or else it counts as a float."""
+    names = primitive.taking(len(tensors)).inputs
+    given = dict(zip(names, tensors, strict=True))
+    arrays = {name: _array(x) for name, x in given.items() if type(x) is not int}
+    dtypes = [x.dtype for k, x in arrays.items() if x is not None and k not in primitive.indices]
+    dtype = dtypes[0] if dtypes else np.dtype(np.int64)
+    for name, x in given.items():
+        if name in arrays:
+            yield arrays[name]
+        elif name_of(dtype) in FLOATS and name not in primitive.indices:
+            yield np.asarray(float(x))
+        elif dtype.kind in "iu" and name not in primitive.indices:
+            if not np.iinfo(dtype).min <= x <= np.iinfo(dtype).max:
+                raise SpecError(f"{primitive.name}: {dtype.name} cannot hold {name}={x}")
+            yield np.asarray(x, dtype)
+        else:
+            yield _array(x)
 
 
 def _array(tensor: Any) -> Array | None:

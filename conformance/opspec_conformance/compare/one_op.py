@@ -12,7 +12,7 @@ import numpy as np
 from opspec.errors import unknown_name
 from opspec.expected import is_gradient
 from opspec.files import InputError
-from opspec.ops import OPS
+from opspec.primitives import find
 from opspec.spec.call import Call
 from opspec.spec.dtypes import FLOATS, Array, round_to
 from opspec.spec.op import Op
@@ -90,7 +90,7 @@ def named_arrays(arguments: Sequence[str], names: Sequence[str]) -> dict[str, Ar
 
 
 def read_call(name: str, files: Sequence[str], attrs: Sequence[str], dtype: str | None) -> Call:
-    op = OPS.find(name)
+    op = find(name)
     given = _attributes(op, attrs)
     if dtype is not None and dtype not in FLOATS:
         raise InputError(unknown_name("dtype", dtype, FLOATS))

@@ -14,7 +14,7 @@ from opspec.ops._normalisation import Normalised, NormalisedError
 from opspec.spec.call import Call
 from opspec.spec.chain import Chain, Stage, Values
 from opspec.spec.dtypes import FORMATS, Array, round_to, widen
-from opspec.spec.rounding import Precision
+from opspec.spec.rounding import ROUNDS_ONCE, Precision
 
 _PRODUCTS = ("conv2d", "linear")
 _NORMS = ("batch_norm", "inplace_abn")
@@ -75,7 +75,7 @@ class _Errors:
     def __init__(self, call: Call, chain: Chain, values: Values, accuracy: Sequence[str]) -> None:
         self.chain, self.values, self.dtype = chain, values, call.dtype
         # Nothing that a backend promises of one op holds for the roundings between two.
-        self.p = Precision(call.dtype, tuple(a for a in accuracy if a in ("tf32", "winograd")))
+        self.p = Precision(call.dtype, tuple(a for a in accuracy if a != ROUNDS_ONCE))
         self.exact = all(stage.op.name in _EXACT_ON_INTEGERS for stage in chain.stages) and all(
             (np.rint(array) == array).all() for array in (*values.values(), *call.tensors.values())
         )

@@ -3,6 +3,7 @@
 import inspect
 
 from opspec.ops import OPS
+from opspec.primitives import PRIMITIVES
 from opspec.spec.op import Op
 
 _INTRODUCTION = """\
@@ -13,6 +14,9 @@ _INTRODUCTION = """\
 Call an op as `opspec.conv2d(...)`, where the backend follows the tensor's type, or as a method of
 what `opspec.load` returns. `opspec show OP` prints one section of this page. A broken rule raises
 `opspec.SpecError`, with the same text on every backend and the rule's id at its end.
+
+The six main ops come first. They have [native kernels](native.md) too. The last section lists the
+[primitives](#primitives), in which a trace holds whatever is no op.
 
 Each input has a role. An *activation* flows through a model and a *parameter* is learnt; both have
 gradients. *State* is returned anew after the result. An *index* holds integers that select.
@@ -60,6 +64,29 @@ value, parameters = ops.compile(step)({"w": ops.from_numpy(w)}, ops.from_numpy(x
   slope, padding or an unselected position.
 """  # noqa: E501
 
+_PRIMITIVES = """\
+## Primitives
+
+A primitive is a small operation, such as a product or a transpose. Each has a reference, a bound
+and gradients, so a [trace](comparing.md) can hold a layer that a model spells out. No backend
+implements one, and `opspec check` has no cases for them. `opspec show NAME` prints the rules, and
+`assert_conforms` and `opspec compare --op NAME --actual FILE` judge a result of your own:
+
+```python
+from opspec_conformance import assert_conforms
+
+x = np.float32([[0.1, 0.2, 0.3]])
+assert_conforms("mul", x * 0.1, x, 0.1)
+assert_conforms("cumsum", np.cumsum(x, 1), x, axis=1)
+```
+
+The operands of an elementwise primitive broadcast, and may be Python numbers. Results that are
+integers or booleans are exact.
+
+| Primitive | Takes | Meaning |
+|---|---|---|
+"""
+
 
 def call_form(op: Op) -> str:
     parameters = [p.replace(annotation=p.empty) for p in op.signature.parameters.values()]
@@ -76,9 +103,16 @@ def description(op: Op) -> str:
     )
 
 
+def _primitives() -> str:
+    return _PRIMITIVES + "".join(
+        f"| `{call_form(op)}` | {op.kinds.text} | {' '.join(str(inspect.getdoc(op)).split())} |\n"
+        for op in PRIMITIVES.values()
+    )
+
+
 def page() -> str:
     sections = (f"## {op.name}\n\n    {description(op)}" for op in OPS.own.values())
-    return "\n".join([_INTRODUCTION, *sections])
+    return "\n".join([_INTRODUCTION, *sections, _primitives()])
 
 
 if __name__ == "__main__":
