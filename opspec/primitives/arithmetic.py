@@ -76,13 +76,13 @@ class Pow(Binary):
         by_base = np.where(y == 0, 0.0, y * self.function(x, y - 1))
         return by_base, np.where((x == 0) & (y >= 0), 0.0, result * np.log(x))
 
-    def _relative(self, p: Precision, y: Array) -> Any:
+    def _relative(self, p: Precision, x: Array, y: Array) -> Any:
         """One whole exponent for all may be worked off by products, each of them rounded."""
         products = abs(float(y)) if y.ndim == 0 and float(y).is_integer() else 0.0
-        return p.exp_error + np.expm1(min(products * p.u, 1.0))
+        return p.exp_error + np.expm1(min(products * p.u, 1.0)) + p.fast.power(x, y)
 
     def error(self, p: Precision, result: Array, x: Array, y: Array) -> Any:
-        error = self._relative(p, y) * magnitude(result)
+        error = self._relative(p, x, y) * magnitude(result)
         if y.ndim == 0 and y < 0:  # the reciprocal of a positive power
             error = error + np.where(x == 0, 0.0, range_error(p, result, np.fmax(abs(result), 1)))
         if y.ndim == 0 and abs(y) == 0.5:  # `sqrt` differs from `pow` on these two
@@ -93,10 +93,12 @@ class Pow(Binary):
         by_base, by_exponent = self.slopes(result, x, y)
         logarithm, lower = magnitude(np.log(np.abs(x))), by_base / np.where(y == 0, 1, y)
         # `y - 1` is rounded, and the power magnifies that.
-        moved = np.expm1(p.stored(y - 1) * logarithm) + self._relative(p, y) + 2 * p.u
+        moved = np.expm1(p.stored(y - 1) * logarithm) + self._relative(p, x, y) + 2 * p.u
+        moved = moved + p.fast.power(x, y - 1)
         base = moved * magnitude(by_base) + range_error(p, by_base, lower, by_base, grad * y)
-        exponent = (self._relative(p, y) + p.exp_error + 2 * p.saved_u) * magnitude(by_exponent)
+        exponent = (self._relative(p, x, y) + p.exp_error + 2 * p.saved_u) * magnitude(by_exponent)
         exponent = exponent + range_error(p, by_exponent, result, by_exponent, grad * result)
+        exponent = exponent + p.fast.log(np.abs(x)) * magnitude(result)
         odd = any_not_finite(x, y, result)
         return free_where(odd | ((x == 0) & (y < 1)), base), free_where(odd, exponent)
 

@@ -45,9 +45,12 @@ class Div(_Dividing):
     def slopes(self, result: Array, x: Array, y: Array) -> tuple[Array, Array]:
         return 1 / y, -result / y
 
-    def _relative(self, p: Precision, x: Array, y: Array) -> float:
+    def _relative(self, p: Precision, x: Array, y: Array) -> Any:
         # GPU compilers divide to 2 ulp by default.
-        return 4 * p.sum_u + p.u * _is_shared(x, y) + number_error(p, x) + number_error(p, y)
+        error = 4 * p.sum_u + p.u * _is_shared(x, y) + number_error(p, x) + number_error(p, y)
+        if p.fast.allowed:  # a reciprocal that is subnormal may be 0
+            return error + p.fast.division + (np.abs(y) > 1 / p.sum_tiny)
+        return error
 
     def error(self, p: Precision, result: Array, x: Array, y: Array) -> Any:
         return self._relative(p, x, y) * magnitude(result)

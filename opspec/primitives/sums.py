@@ -49,13 +49,13 @@ class Mean(Reduction):
     reduce = staticmethod(_mean)
 
     def reduce_error(self, p: Precision, y: Array, x: Array, axes: Axes) -> Any:
-        return _mean_error(p, x, axes) + 2 * p.u * magnitude(y)
+        return _mean_error(p, x, axes) + (2 * p.u + p.fast.division) * magnitude(y)
 
     def spread(self, grad: Array, x: Array, axes: Axes) -> Array:
         return grad / np.float64(count_of(x.shape, axes))
 
     def spread_error(self, p: Precision, grad: Array, x: Array, axes: Axes) -> Any:
-        return self.spread(2 * p.u * magnitude(grad), x, axes)
+        return self.spread((2 * p.u + p.fast.division) * magnitude(grad), x, axes)
 
 
 class Variance(Reduction):
@@ -93,7 +93,7 @@ class Variance(Reduction):
         shift = drift + 3 * p.u * magnitude(mean) + p.flushed(mean)
         moved = 2 * deviations * (drift + p.flushed(x)) + np.square(shift + p.flushed(x))
         error = total(moved * (1 + 8 * p.u) + p.flushed(squares), axes) + p.sum_error(squares, axes)
-        error = error / divisor + 6 * p.u * magnitude(y)
+        error = error / divisor + (6 * p.u + p.fast.division) * magnitude(y)
         return free_where(
             (divisor == 0) | np.isinf(drift) | (total(squares, axes) > p.sum_max), error
         )
@@ -108,7 +108,7 @@ class Variance(Reduction):
         deviations = magnitude(x - mean)
         # Autodiff also subtracts the mean of the rounded terms, which is 0 only if they are exact.
         shift = _mean_error(p, x, axes) + 3 * p.u * magnitude(mean) + p.flushed(mean)
-        own = 6 * p.u * deviations + p.flushed(x) + p.flushed(deviations)
+        own = (6 * p.u + p.fast.division) * deviations + p.flushed(x) + p.flushed(deviations)
         moved = 2 * shift + own + _mean(own, axes) + _mean_error(p, x - mean, axes)
         scale = magnitude(grad) / divisor
         error = 2 * scale * moved + 2 * p.flushed(scale) * deviations

@@ -58,7 +58,7 @@ class FastMath:
         if not self.allowed:
             return 0.0
         moved = _size(exponent) * self.log(np.abs(base))
-        return np.expm1(moved) + self.exp(exponent * np.log(np.abs(base)))
+        return np.expm1(np.minimum(moved, 9)) + self.exp(exponent * np.log(np.abs(base)))
 
     def tanh(self, x: Any) -> Any:
         """Absolute: the error of `tanh.approx`, or of a quotient of exponentials."""

@@ -77,6 +77,14 @@ def _arguments(op, draw, rng, rows, numbers):
         yield from (((x,), {"dtype": target}) for target in targets)
     elif name == "broadcast":
         yield (draw(rows, 1),), {"shape": (3, rows, 67)}
+    elif name == "view":
+        yield (x,), {"shape": (67, -1)}
+    elif name == "transpose":
+        yield (draw(rows, 5, 7),), {"axes": (1, 2, 0)}
+    elif name == "slice":
+        yield (x,), {"starts": (1, -60), "stops": (None, 50), "steps": (1, 3)}
+    elif name == "join":
+        yield (x, draw(rows, 0), draw(rows, 3)), {"axis": -1}
     elif name == "nonzero":
         yield (x,), {"count": np.count_nonzero(x)}
     elif name == "top_indices":

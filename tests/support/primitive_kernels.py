@@ -1,12 +1,20 @@
-"""Each framework's own function for each primitive, and a way to run it on a `Call`."""
+"""Each framework's own function for each primitive, and a way to run it on a `Call`.
+
+From the tests folder, `python -m support.primitive_kernels FRAMEWORK [PRIMITIVE...]` prints the
+calls on which that framework's kernels leave the bounds.
+"""
 
 import functools
 import operator
+import sys
 
 import numpy as np
 
 import opspec
 from opspec.expected import gradient_name
+from opspec.primitives import PRIMITIVES
+from opspec_conformance.engine.assess import Assessor
+from support.primitive_calls import calls
 
 _OPERATORS = {
     "broadcast_add": operator.add,
@@ -27,6 +35,8 @@ _OPERATORS = {
     "shift_left": operator.lshift,
     "shift_right": operator.rshift,
     "neg": operator.neg,
+    "view": lambda x, shape: x.reshape(shape),
+    "slice": lambda x, starts, stops, steps: x[tuple(map(slice, starts, stops, steps))],
 }
 
 
@@ -104,6 +114,8 @@ class Torch(Kernels):
             "nonzero": lambda x, count: x.nonzero(),
             "cast": lambda x, dtype: x.to(getattr(torch, dtype)),
             "broadcast": lambda x, shape: x.expand(shape),
+            "transpose": lambda x, axes: x.permute(axes),
+            "join": lambda *xs, axis: torch.cat(xs, axis),
             "take": lambda x, indices, axis: x.index_select(axis, indices),
             "gather": lambda x, indices, axis: x.gather(axis, indices),
             "put": put,
@@ -143,6 +155,9 @@ class Paddle(Kernels):
             "nonzero": lambda x, count: x.nonzero(),
             "cast": lambda x, dtype: x.astype(dtype),
             "broadcast": lambda x, shape: x.expand(shape),
+            "transpose": lambda x, axes: x.transpose(axes),
+            "join": lambda *xs, axis: paddle.concat(xs, axis),
+            "detach": lambda x: x.detach(),
             "take": lambda x, indices, axis: x.index_select(indices, axis),
             "gather": lambda x, indices, axis: x.take_along_axis(indices, axis, broadcast=False),
             "scatter": lambda x, indices, values, axis, reduce: x.put_along_axis(
@@ -200,6 +215,8 @@ class Jax(Kernels):
             "nonzero": lambda x, count: jnp.argwhere(x, size=count),
             "cast": lambda x, dtype: x.astype(dtype),
             "broadcast": jnp.broadcast_to,
+            "join": lambda *xs, axis: jnp.concatenate(xs, axis),
+            "detach": jax.lax.stop_gradient,
             "gather": jnp.take_along_axis,
             "put": put,
             "scatter": scatter,
@@ -219,3 +236,32 @@ class Jax(Kernels):
 
 def _lacks(what):
     raise NotImplementedError(what)
+
+
+def failures(kernels, name, dtype, **options):
+    """For each call that the framework takes, what is wrong with its results, or nothing."""
+    for kind, call in calls(name, dtype, **options):
+        try:
+            results = kernels.run(call)
+        except (RuntimeError, TypeError, ValueError):
+            continue  # no kernel for this dtype, or for a Python number
+        outcome = Assessor(call).assess(results)
+        yield f"{call} on {kind} values: {outcome.message}" if outcome.is_bad else ""
+
+
+def main(framework, *names):
+    kernels = {one.name: one for one in (Torch, Paddle, Jax)}[framework]()
+    dtypes = ("float64", "float32", "float16", "bfloat16", "int32", "uint8", "bool")
+    judged = wrong = 0
+    for name in names or PRIMITIVES:
+        for dtype in (dtype for dtype in dtypes if dtype in PRIMITIVES[name].kinds.names):
+            found = list(failures(kernels, name, dtype))
+            judged, wrong = judged + len(found), wrong + sum(map(bool, found))
+            if first := next(filter(None, found), None):
+                print(f"{sum(map(bool, found))} of {len(found)}: {first}", flush=True)
+    print(f"{wrong:,} of {judged:,} calls fail")
+    return bool(wrong)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
