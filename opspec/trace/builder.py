@@ -1,13 +1,13 @@
 """Turn symbols into a trace's nodes, and give those their elements."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from opspec.graph.symbols import Symbol, in_order
-from opspec.spec.dtypes import Array, round_to
+from opspec.spec.dtypes import FLOATS, Array, round_to
 from opspec.spec.op import Attrs
 from opspec.trace.calls import CONSTANT, INPUT, Link, Node, Stored
 from opspec.trace.writer import Spool
@@ -35,13 +35,28 @@ class Builder:
 
     def announce(self, symbols: Iterable[Symbol], origin: Origin) -> list[Symbol]:
         """The new symbols that these are made of, each after its inputs."""
-        known = self._origins.__contains__
+        known = self.is_announced
         fresh = [symbol for symbol in in_order(symbols, known) if not known(symbol)]
-        self._origins.update(dict.fromkeys(fresh, origin))
+        unfollowed = replace(origin, followed=False) if origin.followed else origin
+        self._origins.update({x: origin if _may_be_followed(x) else unfollowed for x in fresh})
         return fresh
 
     def origin(self, symbol: Symbol) -> Origin:
         return self._origins[symbol]
+
+    def is_announced(self, symbol: Symbol) -> bool:
+        return symbol in self._origins
+
+    def is_followed(self, symbol: Symbol) -> bool:
+        return symbol in self._origins and self._origins[symbol].followed
+
+    def follow(self, result: Symbol) -> None:
+        """Let gradients pass back from `result` to all that is followed."""
+        for symbol in in_order([result], self.is_followed):
+            if _may_be_followed(symbol) and any(x and self.is_followed(x) for x in symbol.inputs):
+                self._origins[symbol] = replace(self._origins[symbol], followed=True)
+                if link := self._links.get(symbol):
+                    link.node.followed = True
 
     def place(self, result: Symbol) -> Link:
         for symbol in in_order([result], self._links.__contains__):
@@ -121,6 +136,11 @@ class Builder:
         """Whether it depends on an input of the model."""
         links = map(self._links.get, in_order([symbol], self._links.__contains__))
         return any(link.node in self._varying for link in links if link)
+
+
+def _may_be_followed(symbol: Symbol) -> bool:
+    stops = symbol.op.name == "detach" if symbol.op else symbol.array is not None
+    return symbol.dtype in FLOATS and not stops
 
 
 def is_exact(symbol: Symbol) -> bool:

@@ -60,6 +60,8 @@ class Node:
     inputs: dict[str, Stored] = field(default_factory=dict)
     # The op's outputs, and `grad_<input>` for each gradient that this call alone produced.
     outputs: dict[str, Stored] = field(default_factory=dict)
+    # Of a call, the gradient of `y` in the first backward pass. Of a parameter or an input, its
+    # total gradient. Of an output, what arrived from the code that ran after the pass.
     grad: Stored | None = None
     # Where each input comes from. Format 1 does not say.
     feeds: dict[str, Link] = field(default_factory=dict)
@@ -67,7 +69,7 @@ class Node:
     function: str = ""
     # Of a parameter, or of an input or output in its container.
     name: str = ""
-    # Whether the framework's autodiff follows the result.
+    # Whether the framework's autodiff follows the result. A gradient passes only between such nodes.
     followed: bool = False
     # Whether the result was moved into place by the reference, and is no kernel's to be judged.
     derived: bool = False
@@ -109,6 +111,11 @@ class Summary:
     outside: dict[str, int] | None = None
     # Calls of the ops inside a compiled graph, whose data the recorder could not see.
     traced: int = 0
+    # The outputs that could not be seen, and the gradients that could not be followed.
+    unseen: list[str] = field(default_factory=list)
+
+    def add_unseen(self, name: str) -> None:
+        self.unseen += [name] * (name not in self.unseen)
 
 
 def loss_form(reduction: Any, smoothing: Any, weighted: bool, soft_labels: bool) -> str:

@@ -91,7 +91,9 @@ def _summary(index: dict[str, Any]) -> Summary:
         raise ValueError(f"the accuracy {accuracy}")
     if outside is not None:
         outside = {name: typed(count, int) for name, count in typed(outside, dict).items()}
-    return Summary(typed(index["producer"], str), accuracy, outside, typed(index["traced"], int))
+    unseen = [typed(name, str) for name in typed(index.get("unseen", []), list)]
+    producer, traced = typed(index["producer"], str), typed(index["traced"], int)
+    return Summary(producer, accuracy, outside, traced, unseen)
 
 
 def _layer(value: Any) -> str | None:

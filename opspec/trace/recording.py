@@ -5,20 +5,20 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import fields, is_dataclass
 from types import FrameType
 from typing import Any
 
 from opspec.errors import SpecError
-from opspec.graph.symbols import Symbol
+from opspec.graph.symbols import Symbol, apply
 from opspec.runtime.frameworks import FRAMEWORKS, is_followed
 from opspec.spec.dtypes import FLOATS, Array
 from opspec.spec.op import Attrs, TensorInfo
 from opspec.trace.aliases import memory_of
 from opspec.trace.builder import Builder, Origin
-from opspec.trace.calls import INPUT, OPAQUE, OUTPUT, RANDOM, Summary
+from opspec.trace.calls import OPAQUE, RANDOM, Summary
 from opspec.trace.results import Gradients, Lowering
 from opspec.trace.sightings import Sighting
+from opspec.trace.totals import Autodiff, Totals
 from opspec.trace.values import Values
 from opspec.trace.writer import Trace
 
@@ -41,7 +41,8 @@ class Seen:
     ) -> None:
         self._recording, self._tensors, self._targets = recording, tensors, targets
         self.origin = recording.origin(function, tensors.values())
-        symbols = {name: recording.values.of(tensor) for name, tensor in tensors.items()}
+        value_of = recording.values.passed if self.origin.followed else recording.values.of
+        symbols = {name: value_of(tensor) for name, tensor in tensors.items()}
         self.arguments = {name: symbol for name, symbol in symbols.items() if symbol}
         self.is_readable = len(self.arguments) == len(tensors)
 
@@ -107,11 +108,19 @@ class Seen:
 class Recording:
     """One `record` block. `to_array` gives None for what is no tensor, or has no data yet."""
 
-    def __init__(self, summary: Summary, to_array: Callable[[Any], Array | None]) -> None:
+    def __init__(
+        self,
+        summary: Summary,
+        to_array: Callable[[Any], Array | None],
+        autodiff: Autodiff | None = None,
+    ) -> None:
         self.summary, self.to_array, self.graph = summary, to_array, Builder()
         self.trace = Trace(summary, self.graph.nodes, self.graph.spool)
         self.layers: list[str] = []
-        self.values = Values(self.graph, summary, to_array, self.layers)
+        totals = Totals(autodiff or Autodiff(), self.graph.spool, self.read_gradient)
+        self.values = Values(self.graph, summary, to_array, self.layers, totals)
+        # The dtypes of what the model has read into Python in this pass.
+        self.escapes: set[str] = set()
         self.layers_by_weight: dict[str | None, str] = {}
         self.open = True
         self._thread = threading.get_ident()
@@ -147,41 +156,9 @@ class Recording:
         with self.paused():
             return self.to_array(tensor) if self.open else None
 
-    def layer_call(self, original: Any, model: object, paths: Mapping[int, str]) -> Any:
-        """A layer's `__call__` that follows the layers whose ids are in `paths`."""
-
-        def call(layer: object, /, *args: Any, **kwargs: Any) -> Any:
-            if id(layer) not in paths or not self.listening:
-                return original(layer, *args, **kwargs)
-            if not self.layers:
-                self.values.begin_pass()
-            self.layers.append(paths[id(layer)])
-            try:
-                if layer is model:
-                    self.boundary(INPUT, args)
-                    self.boundary(INPUT, kwargs)
-                result = original(layer, *args, **kwargs)
-                if layer is model:
-                    self.boundary(OUTPUT, result)
-                return result
-            finally:
-                self.layers.pop()
-
-        return call
-
-    def boundary(self, kind: str, value: Any) -> None:
-        """Record the tensors that enter or leave the model."""
-        with self.paused():
-            for name, tensor in _leaves(value, ""):
-                if (array := self.to_array(tensor)) is None:
-                    continue
-                linked = kind == OUTPUT or self.values.varies(tensor)
-                symbol = self.values.of(tensor) if linked else None
-                origin = Origin("", followed=is_followed(tensor))
-                node = self.graph.add(kind, origin, {"x": symbol} if symbol else {})
-                node.name, result = name, self.graph.output(node, "y", array)
-                if kind == INPUT:
-                    self.values.assign(tensor, result)
+    def begin_pass(self) -> None:
+        self.escapes.clear()
+        self.values.begin_pass()
 
     def moved(
         self,
@@ -193,6 +170,8 @@ class Recording:
         """Record views of `source`, or constants. They are checked when a call takes them."""
         origin = self.origin(function, [source])
         for tensor, symbol in results:
+            if self.graph.is_followed(symbol) and not origin.followed and tensor is not source:
+                symbol = apply("view", symbol, shape=symbol.shape)  # for the gradient to end at
             self.graph.announce([symbol], origin)
             self.values.assign(tensor, symbol, written=written)
 
@@ -200,6 +179,7 @@ class Recording:
         """The model reads a tensor into Python, where nothing can follow its rounding."""
         if self.layers and self.values.varies(tensor):
             seen = Seen(self, function, {"x": tensor})
+            self.escapes.update(symbol.dtype for symbol in seen.arguments.values())
             if _is_floating(seen.arguments.get("x")):
                 seen.opaque(())
 
@@ -243,21 +223,6 @@ def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
 
 def _is_floating(symbol: Symbol | None) -> bool:
     return symbol is not None and symbol.dtype in FLOATS
-
-
-def _leaves(value: Any, path: str) -> Iterator[tuple[str, Any]]:
-    """Mappings go by key, so that two models need not fill theirs in the same order."""
-    if is_dataclass(value) and not isinstance(value, (type, Mapping)):
-        value = {item.name: getattr(value, item.name) for item in fields(value)}
-    if isinstance(value, Mapping):
-        items: Iterable[tuple[Any, Any]] = sorted(value.items(), key=lambda item: str(item[0]))
-    elif isinstance(value, (list, tuple)):
-        items = enumerate(value)
-    else:
-        yield path, value
-        return
-    for key, item in items:
-        yield from _leaves(item, f"{path}.{key}" if path else str(key))
 
 
 def _source() -> str:

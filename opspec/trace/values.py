@@ -8,10 +8,11 @@ from weakref import WeakKeyDictionary
 from opspec.graph.spelling import viewed
 from opspec.graph.symbols import Symbol, apply, in_order
 from opspec.runtime.frameworks import is_followed
-from opspec.spec.dtypes import Array
+from opspec.spec.dtypes import FLOATS, Array
 from opspec.trace.aliases import Aliases
 from opspec.trace.builder import Builder, Origin
 from opspec.trace.calls import CONSTANT, OPAQUE, PARAMETER, Stored, Summary
+from opspec.trace.totals import Totals
 from opspec.trace.writer import Spool
 
 UNSEEN_WRITE = "a write that the recorder could not follow"
@@ -22,7 +23,6 @@ class Weight(NamedTuple):
 
     tensor: Any  # keeps its id from being used again
     name: str
-    is_trained: bool
 
 
 class Values:
@@ -32,13 +32,15 @@ class Values:
         summary: Summary,
         to_array: Callable[[Any], Array | None],
         layers: Sequence[str],
+        totals: Totals,
     ) -> None:
         self._graph, self._summary, self._to_array, self._layers = graph, summary, to_array, layers
+        self.totals = totals
         self.weights: dict[int, Weight] = {}
         self._aliases = Aliases(self._merged)
         # Anything may change between two passes through the model, as an optimiser does.
         self._of_this_pass: WeakKeyDictionary[Symbol, None] = WeakKeyDictionary()
-        self._parameters: dict[tuple[str, Stored], Symbol] = {}
+        self._parameters: dict[tuple[str, Stored, bool], Symbol] = {}
         self._by_elements: dict[str | None, Symbol] = {}
 
     def begin_pass(self) -> None:
@@ -64,16 +66,21 @@ class Values:
         elif weight:
             symbol = self._parameter(weight, array)
         else:
-            symbol = self._twin(tensor, array) or self._leaf(CONSTANT, array, is_followed(tensor))
+            symbol = self._twin(tensor, array) or self._constant(tensor, array)
         self._aliases.assign(tensor, symbol)
         self._of_this_pass[symbol] = None
         return symbol
+
+    def passed(self, tensor: Any) -> Symbol | None:
+        """`of`, for a call that autodiff follows, and so passes a gradient to what wants one."""
+        return (symbol := self.of(tensor)) and self._as_followed(tensor, symbol)
 
     def unread(self, tensor: Any) -> Symbol | None:
         """For a view, which reads no element: checking each of a loop's would take its square."""
         known = self._aliases.find(tensor)
         current = known and known in self._of_this_pass and known.shape == tuple(tensor.shape)
-        return known if current else self.of(tensor)
+        symbol = known if current else self.of(tensor)
+        return self._as_followed(tensor, symbol) if symbol and is_followed(tensor) else symbol
 
     def varies(self, tensor: Any) -> bool:
         """Whether it was computed from an input of the model."""
@@ -88,18 +95,46 @@ class Values:
             outside[function] = outside.get(function, 0) + 1
 
     def _merged(self, symbol: Symbol, written: Symbol) -> None:
-        self._graph.announce([symbol], replace(self._graph.origin(written), followed=True))
+        graph = self._graph
+        followed = any(map(graph.is_followed, in_order([symbol], graph.is_announced)))
+        graph.announce([symbol], replace(graph.origin(written), followed=followed))
         self._of_this_pass[symbol] = None
+
+    def _as_followed(self, tensor: Any, symbol: Symbol) -> Symbol:
+        """A tensor may start or stop wanting a gradient with no call that says so."""
+        graph, autodiff = self._graph, self.totals.autodiff
+        if self._summary.outside is None or symbol.dtype not in FLOATS:
+            return symbol
+        if graph.is_followed(symbol) and not autodiff.is_trained(tensor):
+            symbol = apply("detach", symbol)
+            graph.announce([symbol], Origin(self._layer, function="detach"))
+            if (array := self._to_array(tensor)) is not None:
+                graph.hold(symbol, array, derived=True)
+            self.assign(tensor, symbol)
+        elif is_followed(tensor) and not graph.is_followed(symbol):
+            # Autodiff is off inside a function that brings its own backward.
+            if step := autodiff.made_by(tensor):
+                graph.follow(symbol)
+                name = f"the gradient that {step} computes"
+                autodiff.on_total(tensor, lambda _: self._summary.add_unseen(name))
+        return symbol
 
     def _leaf(self, kind: str, array: Array, followed: bool, name: str = "") -> Symbol:
         node = self._graph.add(kind, Origin(self._layer, followed=followed), {})
         node.name = name
         return self._graph.output(node, "y", array)
 
+    def _constant(self, tensor: Any, array: Array) -> Symbol:
+        symbol = self._leaf(CONSTANT, array, is_followed(tensor))
+        self.totals.of_value(tensor, self._graph.place(symbol).node)
+        return symbol
+
     def _parameter(self, weight: Weight, array: Array) -> Symbol:
-        key = weight.name, Spool.identify(array)
+        is_trained = self.totals.autodiff.is_trained(weight.tensor)
+        key = weight.name, Spool.identify(array), is_trained
         if key not in self._parameters:
-            self._parameters[key] = self._leaf(PARAMETER, array, weight.is_trained, weight.name)
+            self._parameters[key] = self._leaf(PARAMETER, array, is_trained, weight.name)
+        self.totals.of_parameter(weight.tensor, self._graph.place(self._parameters[key]).node)
         return self._parameters[key]
 
     def _twin(self, tensor: Any, array: Array) -> Symbol | None:

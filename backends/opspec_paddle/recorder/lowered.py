@@ -78,7 +78,8 @@ class Lowered:
             for number, tensor in enumerate(() if key in self._plain else tensors_in(value))
         }
 
-    def record(self, original: Callable[..., Any]) -> Any:
+    def record(self, original: Callable[..., Any], taken: Callable[[Tensor], Tensor]) -> Any:
+        """`taken` is what `original` does to each tensor before the kernel gets it."""
         run = partial(original, *self._args, **self._kwargs)
         if self._name == "dropout":
             return self._dropout(run)
@@ -90,7 +91,7 @@ class Lowered:
             return self._make(run)
         if self._kernel and self._kernel.only_moves and len(self._tensors) <= 1:
             return self._move(run)
-        return self._compute(original)
+        return self._compute(original, taken)
 
     def _make(self, run: Callable[[], Any]) -> Any:
         result, recording = run(), self._recording
@@ -108,14 +109,12 @@ class Lowered:
         if source is None or symbol is not None:
             with suppress(NotSpelled, SpecError):
                 symbols = self._spell(dict.fromkeys(self._tensors, symbol), results)
-                if source is not None and not source.stop_gradient and not is_followed(source):
-                    symbols = [apply("detach", x) if x is symbol else x for x in symbols]
                 writes = bool(self._written) and self._written[0] is not source
                 pairs = zip(results, symbols, strict=True)
                 self._recording.moved(self._function, source, pairs, writes)
         return result
 
-    def _compute(self, original: Callable[..., Any]) -> Any:
+    def _compute(self, original: Callable[..., Any], taken: Callable[[Tensor], Tensor]) -> Any:
         seen = Seen(self._recording, self._function, self._tensors, self._written)
         found: list[Gradients | None] = []
         names = list(self._tensors.items())
@@ -128,7 +127,7 @@ class Lowered:
             at = next((n for n, (_, other) in enumerate(names) if other is tensor), None)
             if at is None or self._written or self._kernel is None or self._name in ("rnn", "cast"):
                 return tensor
-            return overheard(tensor, partial(pass_on, names.pop(at)[0]))
+            return overheard(taken(tensor), partial(pass_on, names.pop(at)[0]))
 
         facts = {"counts": [_count(x) for x in tensors_in(self._arguments.get("indices"))]}
         keywords = {key: _mapped(value, own) for key, value in self._kwargs.items()}

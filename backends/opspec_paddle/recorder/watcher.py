@@ -14,11 +14,13 @@ from opspec.runtime.frameworks import is_followed
 from opspec.trace import Trace
 from opspec.trace.calls import LOSS, Summary, loss_form
 from opspec.trace.on_ops import watch_ops
+from opspec.trace.passes import Passes
 from opspec.trace.recording import Recording, Seen, Sighting, replaced
 from opspec.trace.tensors import to_array
 from opspec.trace.values import Weight
 from opspec_paddle.backend.adapter import BINDINGS
 from opspec_paddle.ops.classifier import seen_cross_entropy
+from opspec_paddle.recorder.autodiff import PaddleAutodiff
 from opspec_paddle.recorder.gradients import watch_op
 from opspec_paddle.recorder.lowered import KERNELS, Lowered, tensors_in
 
@@ -42,16 +44,17 @@ def record(model: paddle.nn.Layer) -> Iterator[Trace]:
     Calls are named after the layers of `model`. Afterwards, `trace.save(path)` writes the file.
     """
     _check_model(model)
-    recording = Recording(Summary(f"paddle {paddle.__version__}", outside={}), to_array)
-    paths = {id(layer): path for path, layer in model.named_sublayers(include_self=True)}
+    autodiff = PaddleAutodiff()
+    recording = Recording(Summary(f"paddle {paddle.__version__}", outside={}), to_array, autodiff)
     for name, tensor in (*model.named_parameters(), *model.named_buffers()):
-        recording.values.weights[id(tensor)] = Weight(tensor, name, not tensor.stop_gradient)
+        recording.values.weights.setdefault(id(tensor), Weight(tensor, name))
+    passes = Passes(recording, dict(model.named_sublayers(include_self=True)))
     with ExitStack() as stack:
         stack.callback(setattr, recording, "open", False)
-        for owner, name, wrapper in list(_Watcher(recording).wrappers()):
+        stack.callback(autodiff.close)
+        for owner, name, wrapper in list(_Watcher(recording, passes, autodiff).wrappers()):
             stack.enter_context(replaced(owner, name, wrapper))
-        call = recording.layer_call(paddle.nn.Layer.__call__, model, paths)
-        stack.enter_context(replaced(paddle.nn.Layer, "__call__", call))
+        stack.enter_context(passes.followed(paddle.nn.Layer, "__call__"))
         stack.enter_context(watch_ops(recording, lambda backend: backend.framework == "paddle"))
         yield recording.trace
 
@@ -69,8 +72,8 @@ def _check_model(model: paddle.nn.Layer) -> None:
 
 
 class _Watcher:
-    def __init__(self, recording: Recording) -> None:
-        self.recording = recording
+    def __init__(self, recording: Recording, passes: Passes, autodiff: PaddleAutodiff) -> None:
+        self.recording, self.passes, self.autodiff = recording, passes, autodiff
         self.added_axes: list[int] = []
         # What to call the function that is running, where its kernels' names would say less.
         self.function = ""
@@ -94,12 +97,25 @@ class _Watcher:
                 yield owner, name, self._wrap(getattr(owner, name), name, translator, False)
         for name, shown in _INTO_PYTHON.items():
             yield paddle.Tensor, name, self._escape(getattr(paddle.Tensor, name), shown)
-        for owner, name in (
-            (paddle.Tensor, "backward"),
-            (paddle.autograd, "backward"),
-            (paddle, "grad"),
-        ):
-            yield owner, name, self.recording.paused()(getattr(owner, name))
+        engine = paddle.base.core.eager
+        for name in ("run_backward", "run_partial_grad"):
+            yield engine, name, partial(self._backward, getattr(engine, name))
+
+    def _backward(self, original: Any, roots: Any, *rest: Any) -> Any:
+        """Every backward pass comes here. One that returns its gradients is an opaque function."""
+        recording = self.recording
+        if not recording.listening:
+            return original(roots, *rest)
+        self.passes.before_backward()
+        with recording.paused():
+            with paddle.enable_grad():
+                taken = self.autodiff.taken(roots)
+            found = original(taken, *rest)
+            results = list(tensors_in(found))
+            if results and (recording.layers or not all(x.stop_gradient for x in results)):
+                named = {f"x{n}": x for n, x in enumerate(tensors_in(roots))}
+                Seen(recording, "grad", named).opaque(results)
+        return found
 
     def _escape(self, original: Any, name: str) -> Callable[..., Any]:
         def wrapper(tensor: paddle.Tensor, *args: Any, **kwargs: Any) -> Any:
@@ -111,25 +127,32 @@ class _Watcher:
         return wrapper
 
     def _wrap(
-        self, original: Any, name: str, translator: Translator | None, is_kernel: bool = True
+        self, function: Any, name: str, translator: Translator | None, is_kernel: bool = True
     ) -> Callable[..., Any]:
-        recording = self.recording
+        recording, taken = self.recording, self.autodiff.taken
+        in_place = (name.endswith("_") and not name.endswith("__")) or name == "_setitem_dygraph"
+
+        def original(*args: Any, **kwargs: Any) -> Any:
+            if recording.listening:  # it is left to the kernels inside
+                return function(*args, **kwargs)
+            own = [x if in_place and not at else taken(x) for at, x in enumerate(args)]
+            return function(*own, **{key: taken(x) for key, x in kwargs.items()})
 
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            run = partial(original, *args, **kwargs)
             if not recording.listening or not paddle.in_dynamic_mode():
-                return run()
+                return function(*args, **kwargs)
+            run = partial(original, *args, **kwargs)
             with recording.paused():
-                function = self.function or _function_name(name, args, kwargs)
+                shown = self.function or _function_name(name, args, kwargs)
                 sighting = _translate(translator, args, kwargs)
                 self.added_axes = (
                     list(args[1]) if name == "unsqueeze" and _is_list(args[1:2]) else []
                 )
-                if sighting and (seen := recording.see(sighting, function)):
+                if sighting and (seen := recording.see(sighting, shown)):
                     return self._observe(sighting, seen, run())
                 if is_kernel and recording.concerns(tensors_in([*args, *kwargs.values()])):
-                    return Lowered(recording, name, function, args, kwargs).record(original)
-            with replaced(self, "function", function if name == LOSS else self.function):
+                    return Lowered(recording, name, shown, args, kwargs).record(original, taken)
+            with replaced(self, "function", shown if name == LOSS else self.function):
                 return run()
 
         return wrapper

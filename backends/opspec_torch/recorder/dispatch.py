@@ -140,8 +140,6 @@ class _Call:
             return result
         with suppress(NotSpelled, SpecError):
             symbols = self._moved(source, symbol, results)
-            if source is not None and source.requires_grad and not torch.is_grad_enabled():
-                symbols = [apply("detach", x) if x is symbol else x for x in symbols]
             writes = bool(self._written) and torch.Tag.inplace_view not in self._func.tags
             self._recording.moved(
                 self._function, source, zip(results, symbols, strict=True), writes

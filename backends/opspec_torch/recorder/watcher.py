@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
@@ -16,10 +16,12 @@ from opspec.adapter_kit.layers import abn_arguments
 from opspec.trace import Trace
 from opspec.trace.calls import Summary, loss_form
 from opspec.trace.on_ops import watch_ops
-from opspec.trace.recording import Recording, Sighting, replaced
+from opspec.trace.passes import Passes
+from opspec.trace.recording import Recording, Seen, Sighting, replaced
 from opspec.trace.values import Weight
 from opspec_torch.backend.adapter import BINDINGS
 from opspec_torch.layers import functions
+from opspec_torch.recorder.autodiff import TorchAutodiff
 from opspec_torch.recorder.dispatch import Dispatcher, declare_accuracy, read
 from opspec_torch.recorder.gradients import Listener
 
@@ -35,18 +37,18 @@ def record(model: torch.nn.Module) -> Iterator[Trace]:
     Calls are named after the layers of `model`. Afterwards, `trace.save(path)` writes the file.
     """
     _check_model(model)
-    recording = Recording(Summary(f"torch {torch.__version__}", outside={}), read)
-    paths = {id(module): path for path, module in model.named_modules()}
+    autodiff = TorchAutodiff()
+    recording = Recording(Summary(f"torch {torch.__version__}", outside={}), read, autodiff)
     for name, tensor in (*model.named_parameters(), *model.named_buffers()):
-        recording.values.weights[id(tensor)] = Weight(tensor, name, tensor.requires_grad)
-    watcher = _Watcher(recording)
+        recording.values.weights[id(tensor)] = Weight(tensor, name)
+    watcher, passes = _Watcher(recording), Passes(recording, dict(model.named_modules()))
     with ExitStack() as stack:
         stack.callback(setattr, recording, "open", False)
+        stack.callback(autodiff.close)
         stack.enter_context(watch_ops(recording, lambda backend: backend.framework == "torch"))
-        # The model itself stays untouched, so it can be copied or saved meanwhile.
-        call = recording.layer_call(torch.nn.Module._call_impl, model, paths)
-        stack.enter_context(replaced(torch.nn.Module, "_call_impl", call))
+        stack.enter_context(passes.followed(torch.nn.Module, "_call_impl"))
         for owner, name, wrap in (
+            (torch.autograd, "_engine_run_backward", partial(watcher.backward, passes, autodiff)),
             (functions, "activated", watcher.abn),
             (torch.overrides, "has_torch_function", watcher.unnoticed),
         ):
@@ -82,10 +84,12 @@ class _Watcher(TorchFunctionMode):
         run = partial(func, *args, **kwargs)
         in_optimiser = sys._getframe(1).f_globals.get("__name__", "").startswith("torch.optim")
         unheard = not recording.listening or in_optimiser
+        if func in _BACKWARD:
+            return run()
         with dispatcher.absent():
             if func in _INTO_PYTHON and not unheard:
                 recording.escaped(func.__name__.strip("_"), args[0])
-            if unheard or func in _BACKWARD or func in _INTO_PYTHON:
+            if unheard or func in _INTO_PYTHON:
                 return run()
             name = _outer_name(func, args, kwargs)
             sighting = _translate(func, args, kwargs)
@@ -96,6 +100,30 @@ class _Watcher(TorchFunctionMode):
         with dispatcher.absent():
             dispatcher.settle()
         return result
+
+    def backward(
+        self,
+        passes: Passes,
+        autodiff: TorchAutodiff,
+        engine: Callable[..., Any],
+        roots: Sequence[Any],
+        grads: Sequence[Any],
+        *rest: Any,
+        **options: Any,
+    ) -> Any:
+        """Every backward pass comes here. One that returns its gradients is an opaque function."""
+        recording, run = self.recording, partial(engine, roots, grads, *rest, **options)
+        if not recording.listening:
+            return run()
+        passes.before_backward()
+        with self.dispatcher.absent(), torch._C.DisableTorchFunction():
+            with autodiff.arriving(roots, grads):
+                found = run()
+            results = [x for x in found or () if x is not None]
+            if results and (recording.layers or any(x.requires_grad for x in results)):
+                named = {f"x{n}": x for n, x in enumerate(roots) if isinstance(x, Tensor)}
+                Seen(recording, "autograd.grad", named).opaque(results)
+        return found
 
     def abn(self, original: Callable[..., Any], x: Tensor, *rest: Any, **options: Any) -> Any:
         """Our in-place layers call their kernels directly. A shard's statistics are not its own."""
