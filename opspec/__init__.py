@@ -3,6 +3,7 @@
 `make docs` writes the types of these names into __init__.pyi, for editors.
 """
 
+from opspec.declaring.op import declare
 from opspec.errors import BackendError, SpecError, Unsupported
 from opspec.ops import OPS as _OPS
 from opspec.runtime.backend import Backend
@@ -11,7 +12,8 @@ from opspec.runtime.frontend import Ops
 from opspec.runtime.loading import load
 from opspec.trace import record
 
-__all__ = ["Backend", "BackendError", "Ops", "SpecError", "Unsupported", "load", "record"]
+__all__ = ["Backend", "BackendError", "Ops", "SpecError", "Unsupported"]
+__all__ += ["declare", "load", "record"]
 __all__ += _OPS.own
 globals().update({name: _op_function(op) for name, op in _OPS.own.items()})
 

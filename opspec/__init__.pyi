@@ -4,10 +4,11 @@ from opspec.errors import BackendError as BackendError
 from opspec.runtime.frontend import Ops as Ops
 from opspec.errors import SpecError as SpecError
 from opspec.errors import Unsupported as Unsupported
+from opspec.declaring.op import declare as declare
 from opspec.runtime.loading import load as load
 from opspec.trace.on_ops import record as record
 
-__all__ = ['Backend', 'BackendError', 'Ops', 'SpecError', 'Unsupported', 'load', 'record', 'hswish', 'conv2d', 'pad', 'max_pool2d', 'batch_norm', 'inplace_abn', 'add', 'attention', 'avg_pool2d', 'concat', 'conv_transpose2d', 'cross_entropy', 'elu', 'embedding', 'gelu', 'global_avg_pool2d', 'group_norm', 'hardsigmoid', 'layer_norm', 'leaky_relu', 'linear', 'log_softmax', 'matmul', 'relu', 'reshape', 'resize', 'rms_norm', 'sigmoid', 'silu', 'softmax', 'tanh']
+__all__ = ['Backend', 'BackendError', 'Ops', 'SpecError', 'Unsupported', 'declare', 'load', 'record', 'hswish', 'conv2d', 'pad', 'max_pool2d', 'batch_norm', 'inplace_abn', 'add', 'attention', 'avg_pool2d', 'concat', 'conv_transpose2d', 'cross_entropy', 'elu', 'embedding', 'gelu', 'global_avg_pool2d', 'group_norm', 'hardsigmoid', 'layer_norm', 'leaky_relu', 'linear', 'log_softmax', 'matmul', 'relu', 'reshape', 'resize', 'rms_norm', 'sigmoid', 'silu', 'softmax', 'tanh']
 
 _ops: Ops
 hswish = _ops.hswish

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from opspec.declaring.term import Term, applied
 from opspec.runtime.frameworks import FRAMEWORKS, framework_of, owner_of, untraced
 from opspec.runtime.frontend import Ops, check_frameworks
 from opspec.runtime.loading import load
@@ -28,6 +29,8 @@ def op_function(op: Op) -> Callable[..., Any]:
         for tensor in tensors:
             if isinstance(tensor, Tracked):
                 return Ops(tensor.backend)._call(op, tensors, attrs)
+            if isinstance(tensor, Term):
+                return applied(op, tensors, attrs)
         framework: Any = owner_of(tensors[0]) if tensors else None
         if framework is None:
             check_frameworks(

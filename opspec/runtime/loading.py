@@ -72,7 +72,7 @@ def _find(name: str) -> Any:
     try:
         if not colon:
             return registered()[name].load()
-        module = _import_file(Path(where)) if where.endswith(".py") else _import_module(where)
+        module = import_code(where)
     except BackendError:
         raise
     except Exception as error:
@@ -86,6 +86,11 @@ def _find(name: str) -> Any:
         classes = [key for key, value in vars(module).items() if isinstance(value, type)]
         raise BackendError(f"{where}: {unknown_name('class', attribute, classes)}")
     return getattr(module, attribute)
+
+
+def import_code(where: str) -> ModuleType:
+    """A user's module, by its name or its file."""
+    return _import_file(Path(where)) if where.endswith(".py") else _import_module(where)
 
 
 def _import_module(name: str) -> ModuleType:

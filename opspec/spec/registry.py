@@ -36,15 +36,23 @@ class Registry(Mapping[str, T]):
         return name in self._loaded or name in self._declared
 
     def __iter__(self) -> Iterator[str]:
-        return iter((*self.own, *self._declared))
+        return iter(dict.fromkeys((*self.own, *self._declared, *self._loaded)))
 
     def __len__(self) -> int:
-        return len(self.own) + len(self._declared)
+        return sum(1 for _ in self)
 
     def __getitem__(self, name: str) -> T:
         if name not in self._loaded:
             self._loaded[name] = self._load(name, self._declared[name])
         return self._loaded[name]
+
+    def loaded(self, name: str) -> T | None:
+        """The entry, if it is there without an import."""
+        return self._loaded.get(name)
+
+    def add(self, name: str, entry: T) -> None:
+        """An entry that this process has made."""
+        self._loaded[name] = entry
 
     def find(self, name: str) -> T:
         """The entry for a name that a user typed."""

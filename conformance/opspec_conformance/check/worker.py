@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from opspec import BackendError
+from opspec.declaring.homes import import_homes
 from opspec.spec.call import Call
 from opspec_conformance.cases.sketch import Sketch
 from opspec_conformance.check.jobs import run_case
@@ -32,6 +33,7 @@ class CaseWorker(Worker):
     def start(self) -> Profile:
         fresh, profile = not self.is_running, super().start()
         if fresh:
+            import_homes(profile.homes)
             self.history, self._ops = [], set()
             self._held = self._needed = self.held_bytes()
         return profile
@@ -81,3 +83,11 @@ class CaseWorker(Worker):
         if op not in self._ops or (device != "cpu" and grown > _LIBRARY_BYTES):
             self._needed = min(self._needed + max(grown, 0), self._held)
         self._ops.add(op)
+
+
+def learn_declared_ops(targets: Sequence[Target], limits: Limits) -> None:
+    """Only a worker imports a backend, so only it can tell which ops that code declares."""
+    for target in targets:
+        if ":" in target.spec:
+            with CaseWorker(target, limits) as worker:
+                worker.start()

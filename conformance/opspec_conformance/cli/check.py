@@ -81,12 +81,14 @@ def check(
     """Run the conformance cases on backends."""
     from opspec import BackendError
     from opspec.files import InputError
+    from opspec.ops import OPS
     from opspec_conformance.cases.plan import Selection
     from opspec_conformance.cases.traced import read_shapes
     from opspec_conformance.causes.catalogue import acceptable
     from opspec_conformance.check.known import read_known
     from opspec_conformance.check.script import SAVED_NAMES
     from opspec_conformance.check.session import Session
+    from opspec_conformance.check.worker import learn_declared_ops
     from opspec_conformance.engine.cores import usable_cores
     from opspec_conformance.engine.signals import on_signals
     from opspec_conformance.workers.target import Target
@@ -95,13 +97,15 @@ def check(
     reads = [known, failed, *(shapes or ()), *backend_files(backends or ())]
     check_writable(json, html, junit, write_known, reads=reads, saves=Saved(save, SAVED_NAMES))
     check_folder(save)
-    filters = op or (), dtype or (), stratum or (), case or ()
-    traced = read_shapes(shapes or (), op or ())
-    selection = Selection(*filters, seed, _shard(shard), quick, traced)
     targets = [
         Target(spec, device, tf32, accuracy=tuple(accuracy or ()), accept=acceptable(accept))
         for spec in dict.fromkeys(backends or _DEFAULT_BACKENDS)
     ]
+    if not all(name in OPS for name in op or ()):
+        learn_declared_ops(targets, Limits.of(timeout, memory))
+    filters = op or (), dtype or (), stratum or (), case or ()
+    traced = read_shapes(shapes or (), op or ())
+    selection = Selection(*filters, seed, _shard(shard), quick, traced)
     rerun = failures.read_failed(context, failed)
     failures.finish_if_nothing_failed(rerun, json, html, junit)
     if not backends and rerun:

@@ -30,10 +30,10 @@ def replay(
     if file.suffix == ".py":
         case = file.with_suffix(".safetensors")
         raise InputError(f"{file}: run a saved script with Python, or replay {case}")
-    call = load_call(file)
     target = Target(backend, device, tf32, tuple(accuracy or ()), acceptable(accept))
     with CaseWorker(target, Limits.of(timeout, 16, usual_seconds=600)) as worker:
-        worker.start()
+        worker.start()  # first, as the backend's code may declare the op
+        call = load_call(file)
         outcome = worker.run(call)
     summary = {
         Status.PASS: f"at most {outcome.share:.1%} of a bound was used",

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import opspec
+from opspec.declaring.homes import homes
 from opspec.ops import OPS
 from opspec.runtime.methods import has_gradient, offers
 from opspec_conformance.engine.execute import graph_modes
@@ -53,6 +54,7 @@ class Profile:
     lookalikes: dict[str, str | None]  # methods that are never called, and what was meant
     has_vjp: bool = False
     gradient_methods: tuple[str, ...] = ()  # the ops that have a `_grad`
+    homes: tuple[str, ...] = ()  # the modules or files that call `opspec.declare`
 
     @staticmethod
     def of(backend: opspec.Backend) -> "Profile":
@@ -70,4 +72,5 @@ class Profile:
             lookalikes(backend),
             has_vjp=offers(backend, "vjp"),
             gradient_methods=tuple(op for op in OPS if offers(backend, f"{op}_grad")),
+            homes=homes(),
         )

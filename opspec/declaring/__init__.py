@@ -1,0 +1,1 @@
+"""An op from a reference function and the names of its axes."""
