@@ -8,6 +8,7 @@ _MODULE_OF = {
     "batch_norm": "layers.functions",
     "hswish": "layers.functions",
     "inplace_abn": "layers.functions",
+    "record": "recorder.record",
 }
 __all__ = list(_MODULE_OF)
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from opspec_jax.layers.functions import batch_norm as batch_norm
     from opspec_jax.layers.functions import hswish as hswish
     from opspec_jax.layers.functions import inplace_abn as inplace_abn
+    from opspec_jax.recorder.record import record as record
 else:
 
     def __getattr__(name):
