@@ -118,7 +118,7 @@ def _traces(
     from opspec_conformance.compare.report import as_html, as_json, as_lines
     from opspec_conformance.compare.results import CompareReport
     from opspec_conformance.compare.side import Side
-    from opspec_conformance.compare.two_traces import compare_traces
+    from opspec_conformance.compare.aligned.two_traces import compare_traces
 
     with ExitStack() as stack:
         sides = [

@@ -12,7 +12,7 @@ from opspec.spec.call import Call
 from opspec.spec.dtypes import widen
 from opspec.spec.op import Attrs, describe
 from opspec_conformance.causes.normalisation import BIASED, MOMENTUM_REVERSED, UNBIASED
-from opspec_conformance.compare.pair import Pair
+from opspec_conformance.compare.aligned.pair import Pair
 
 _SAME_RESULT = 0.02
 

@@ -8,7 +8,7 @@ import numpy as np
 from opspec.expected import gradient_name
 from opspec.ops import OPS
 from opspec.spec.dtypes import Array
-from opspec_conformance.compare.pair import Pair
+from opspec_conformance.compare.aligned.pair import Pair
 from opspec_conformance.compare.results import Difference
 from opspec_conformance.compare.side import held
 from opspec_conformance.compare.values import distance, explain, roundoff, same_weights

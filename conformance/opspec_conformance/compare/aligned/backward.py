@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from opspec.expected import gradient_name
 from opspec.ops import OPS
-from opspec_conformance.compare.drift import TOO_WIDE, Drift
-from opspec_conformance.compare.pair import Pair
+from opspec_conformance.compare.aligned.drift import TOO_WIDE, Drift
+from opspec_conformance.compare.aligned.pair import Pair
 from opspec_conformance.compare.results import Difference
 from opspec_conformance.compare.side import held
 from opspec_conformance.compare.values import distance, explain

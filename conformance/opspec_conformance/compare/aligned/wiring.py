@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from opspec.trace.calls import INPUT, OUTPUT, Node
-from opspec_conformance.compare.pair import Pair
+from opspec_conformance.compare.aligned.pair import Pair
 from opspec_conformance.compare.results import Difference
 from opspec_conformance.compare.side import Route
 from opspec_conformance.compare.values import channels_moved, distance, explain, roundoff

@@ -1,0 +1,1 @@
+"""Compare two traces that hold calls and no graph: format 1, and what `opspec.record` writes."""

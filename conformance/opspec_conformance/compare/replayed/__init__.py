@@ -1,0 +1,1 @@
+"""Decide whether two graphs are the same function, by replaying both in float64."""

@@ -1,0 +1,88 @@
+"""Where one side holds a cast of the other's weights or inputs, both take the narrower."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from opspec.graph.behaviour import holds
+from opspec.graph.symbols import Symbol
+from opspec.spec.dtypes import Array, round_to
+from opspec.trace.calls import CONSTANT, INPUT, PARAMETER
+from opspec_conformance.compare.replayed.closeness import sample
+from opspec_conformance.compare.replayed.model import Model, is_floating, size
+
+# A fused weight, such as that of query, key and value, is at most so many times each piece.
+_PIECES = 16
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
+
+
+def contents(array: Array) -> tuple[int, int]:
+    """Equal for arrays with the same elements in any order and any type."""
+    with np.errstate(all="ignore"):
+        bits = (np.ravel(array, "K").astype(np.float64) + 0.0).view(np.uint64)
+    bits ^= bits >> np.uint64(29)
+    bits *= _MIXER
+    bits ^= bits >> np.uint64(32)
+    return array.size, int(bits.sum(dtype=np.uint64))
+
+
+def is_piece(part: Array, whole: Array) -> bool:
+    """Whether `whole` has each element of `part`, as often."""
+    if not part.size < whole.size <= _PIECES * part.size:
+        return False
+    part, whole = np.asarray(part, np.float64), np.asarray(whole, np.float64)
+    if not np.isin(sample(part, 8), whole).all():
+        return False
+    values, counts = np.unique(part, return_counts=True)
+    ordered = np.sort(whole, axis=None)
+    found = np.searchsorted(ordered, values, "right") - np.searchsorted(ordered, values)
+    return bool((found >= counts).all())
+
+
+def share_casts(a: Model, b: Model) -> None:
+    leaves = {model: _leaves(model) for model in (a, b)}
+    for wide, narrow in ((a, b), (b, a)):
+        for dtype in sorted({x.dtype for x in leaves[narrow]}):
+            wider = [x for x in leaves[wide] if not holds(dtype, x.dtype)]
+            if wider:
+                _round(wide, wider, narrow, leaves[narrow], dtype)
+
+
+def _leaves(model: Model) -> list[Symbol]:
+    """A constant number is left as it is: it may be equal to another's cast by chance."""
+    return [
+        x
+        for x in model.order
+        if is_floating(x)
+        and (model.kind(x) in (INPUT, PARAMETER) or (model.kind(x) == CONSTANT and size(x) > 1))
+    ]
+
+
+def _round(
+    wide: Model, wider: Sequence[Symbol], narrow: Model, theirs: Sequence[Symbol], dtype: str
+) -> None:
+    as_they_are = {narrow.program.links[x].stored.id for x in theirs}
+    wider = [x for x in wider if wide.program.links[x].stored.id not in as_they_are]
+    if not wider:
+        return
+    known = {x: contents(narrow.stored(x)) for x in theirs}
+    casts = {key for x, key in known.items() if x.dtype == dtype}
+    others = set(known.values()) - casts
+    taken, rest = set(), []
+    for x in wider:
+        array = wide.stored(x)
+        if (key := contents(array)) not in others:
+            key = contents(round_to(array, dtype))
+            if key not in casts:
+                rest.append(x)
+                continue
+            if np.isfinite(round_to(array, dtype)).sum() == np.isfinite(array).sum():
+                wide.rounded_to[x] = dtype
+        taken.add(key)
+    free = [x for x in theirs if x.dtype == dtype and known[x] not in taken]
+    for x in rest:
+        cast = round_to(wide.stored(x), dtype)
+        sized = (y for y in free if 1 < max(size(x), size(y)) / max(min(size(x), size(y)), 1))
+        arrays = (narrow.stored(y) for y in sized if size(y) <= _PIECES * size(x))
+        if any(is_piece(cast, other) or is_piece(other, cast) for other in arrays):
+            wide.rounded_to[x] = dtype

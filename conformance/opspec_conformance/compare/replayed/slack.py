@@ -1,0 +1,135 @@
+"""Whether the ends of a stretch differ only because one side stores something rounded.
+
+A folded weight, a table or a number is rounded where it is stored, so no replay undoes that.
+Tensors get random noise of that size. Numbers are fitted, as noise in one would hide another
+formula: the constants of a tanh GELU in bfloat16 move it as far as the exact GELU is away.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from opspec.graph.behaviour import rounds
+from opspec.graph.symbols import Symbol
+from opspec.spec.dtypes import FORMATS, Array
+from opspec_conformance.compare.replayed.closeness import EXACT, is_uniform, largest, rms
+from opspec_conformance.compare.replayed.model import is_floating, is_view
+from opspec_conformance.compare.replayed.numbers import Number, fit, unshared_numbers
+from opspec_conformance.compare.replayed.stretch import Edit, Part, Stretch
+
+_REPLAYS = 3
+# How many times the noise a difference may be, as a whole and in its largest element.
+_WHOLE, _LARGEST = 4.0, 8.0
+# The noise of a few elements is a poor estimate, so they get more replays.
+_FEW, _REPLAYS_OF_FEW = 64, 12
+_MOST_NUMBERS = 16
+_SINGLE = FORMATS["float32"].u
+
+
+class Slack:
+    def __init__(self) -> None:
+        # The same layer recurs, with the same numbers.
+        self._fitted: dict[tuple[Any, ...], list[float]] = {}
+
+    def explains(self, stretch: Stretch, edits: Sequence[Edit] = ()) -> bool:
+        gap = stretch.gaps(edits)
+        if not EXACT < largest(gap) < np.inf:
+            return largest(gap) <= EXACT
+        edited = {(edit.symbol, name) for edit in edits for name in edit.attrs or [None]}
+        numbers = [x for x in unshared_numbers(stretch) if (x.symbol, x.attribute) not in edited]
+        numbers = sorted(numbers, key=lambda x: -x.slack / abs(x.value))[:_MOST_NUMBERS]
+        noise = _noise(stretch, edits, gap)
+        if _is_within(gap, noise) or not numbers:
+            return _is_within(gap, noise)
+        key = tuple((x.value, x.attribute, x.symbol.dtype) for x in numbers)
+
+        def agrees(values: list[float]) -> bool:
+            return _is_within(stretch.gaps([*edits, *map(Number.set_to, numbers, values)]), noise)
+
+        if key in self._fitted and agrees(self._fitted[key]):
+            return True
+        if not agrees(values := fit(stretch, numbers, edits)):
+            return False
+        self._fitted[key] = values
+        return True
+
+
+def rounded_tensors(stretch: Stretch) -> list[tuple[Part, Symbol]]:
+    """The weights and tables that may be a rounding of what the other side computes."""
+    return [
+        (part, leaf)
+        for part, leaf in stretch.unshared
+        if is_floating(leaf) and _may_be_rounded(part.value(leaf), part.model.is_weight(leaf))
+    ]
+
+
+def is_lost_in_float64(stretch: Stretch) -> bool:
+    """Whether the ends are so small beside their terms that the replay's rounding is all of them."""
+    gap, generator = stretch.gaps(), np.random.default_rng(0)
+    if not np.isfinite(gap).all():
+        return False
+    shaken = [x for part in stretch.parts for x in part.nodes if is_floating(x) and not is_view(x)]
+    edits = [Edit(x, after=_shaking(generator, 2.0**-50)) for x in shaken]
+    starts = [x for part in stretch.parts for x in part.starts if is_floating(x)]
+    edits += [Edit(x, after=_shaking(generator, 2.0**-50)) for x in starts]
+    moved = stretch.gaps(edits) - gap
+    return bool(np.isfinite(moved).all()) and _is_within(gap, (rms(moved), largest(moved)))
+
+
+def _may_be_rounded(array: Array, is_weight: bool) -> bool:
+    return not (is_weight and is_uniform(array)) and not (array == np.rint(array)).all()
+
+
+def _noise(stretch: Stretch, edits: Sequence[Edit], gap: Array) -> tuple[float, float]:
+    """The root mean square and the largest element of what the stored roundings do to the gap."""
+    tensors = rounded_tensors(stretch)
+    if not tensors:
+        return 0.0, 0.0
+    generator = np.random.default_rng(0)
+    shaken = [Edit(leaf, after=_of_leaf(generator, part, leaf)) for part, leaf in tensors]
+    for part in {stretch.other(part): None for part, _ in tensors}:
+        # The other side's table was computed in some such steps, and each was rounded.
+        steps = [x for x in part.nodes if x not in part.model.varying and not is_view(x)]
+        shaken += [Edit(x, after=_shaking(generator, _size(x.dtype))) for x in steps if rounds(x)]
+    whole, worst = [], 0.0
+    for _ in range(_REPLAYS_OF_FEW if gap.size < _FEW else _REPLAYS):
+        moved = stretch.gaps([*edits, *shaken]) - gap
+        if not np.isfinite(moved).all():
+            return 0.0, 0.0
+        whole.append(rms(moved))
+        worst = max(worst, largest(moved))
+    return rms(np.array(whole)), worst
+
+
+def _size(dtype: str) -> float:
+    """Of the noise. One rounding has a deviation of 0.43 u, and folding in float32 takes several."""
+    u = FORMATS[dtype].u
+    return u / 2 if u > _SINGLE else 2 * u
+
+
+def _of_leaf(generator: np.random.Generator, part: Part, leaf: Symbol) -> Callable[[Array], Array]:
+    dtype = part.model.rounded_to.get(leaf, leaf.dtype)
+    floor = FORMATS[dtype].tiny * _size(dtype)
+    if not part.model.node(leaf).followed and _holds_sines(part.value(leaf)):
+        floor = _SINGLE * max(leaf.shape) / 8  # an angle's rounding grows with the position
+    return _shaking(generator, _size(dtype), floor)
+
+
+def _holds_sines(array: Array) -> bool:
+    return array.ndim > 1 and 0.999 < largest(array) <= 1 and 0.5 < rms(array) < 0.95
+
+
+def _shaking(
+    generator: np.random.Generator, share: float, floor: float = 0.0
+) -> Callable[[Array], Array]:
+    def shake(array: Array) -> Array:
+        # A 0 or a mask is what was meant.
+        amount = np.where((array != 0) & (np.abs(array) < 1e30), np.abs(array) * share + floor, 0)
+        return np.asarray(array + amount * generator.standard_normal(array.shape))
+
+    return shake
+
+
+def _is_within(gap: Array, noise: tuple[float, float]) -> bool:
+    return rms(gap) <= _WHOLE * noise[0] + EXACT and largest(gap) <= _LARGEST * noise[1] + EXACT
