@@ -197,7 +197,7 @@ VIEWS: dict[str, Rule] = {
     "select": _select,
     "unbind": _unbind,
 }
-# They read no element of their first argument. An empty tensor stands as zeros until it is written.
+# They read no element of their first argument.
 FILLS: dict[str, Rule] = {"ones": partial(_fill, 1), "full": partial(_fill, 0), "copy": _copy}
 RULES: dict[str, Rule] = {
     **VIEWS,

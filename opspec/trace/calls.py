@@ -69,7 +69,7 @@ class Node:
     function: str = ""
     # Of a parameter, or of an input or output in its container.
     name: str = ""
-    # Whether the framework's autodiff follows the result. A gradient passes only between such nodes.
+    # Whether the framework's autodiff follows the result. Gradients pass only between those.
     followed: bool = False
     # Whether the result was moved into place by the reference, and is no kernel's to be judged.
     derived: bool = False

@@ -21,7 +21,7 @@ class Autodiff:
         return False
 
     def made_by(self, tensor: Any) -> str | None:
-        """The name of the step that passes its gradient on, or None for a leaf."""
+        """The name of the function that made it, if that brings its own backward."""
         return None
 
     def on_total(self, tensor: Any, listener: Listener) -> None:

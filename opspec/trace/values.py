@@ -111,12 +111,11 @@ class Values:
             if (array := self._to_array(tensor)) is not None:
                 graph.hold(symbol, array, derived=True)
             self.assign(tensor, symbol)
-        elif is_followed(tensor) and not graph.is_followed(symbol):
+        elif not graph.is_followed(symbol) and (step := autodiff.made_by(tensor)):
             # Autodiff is off inside a function that brings its own backward.
-            if step := autodiff.made_by(tensor):
-                graph.follow(symbol)
-                name = f"the gradient that {step} computes"
-                autodiff.on_total(tensor, lambda _: self._summary.add_unseen(name))
+            graph.follow(symbol)
+            name = f"the gradient that {step} computes"
+            autodiff.on_total(tensor, lambda _: self._summary.add_unseen(name))
         return symbol
 
     def _leaf(self, kind: str, array: Array, followed: bool, name: str = "") -> Symbol:

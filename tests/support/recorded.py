@@ -1,6 +1,8 @@
 """Check a recording: each call against its bound, and the whole graph against the real run."""
 
 import tempfile
+import traceback
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -33,12 +35,17 @@ def gradient_of(trace, node):
     return None if node.grad is None else trace._spool.load(node.grad)
 
 
-def outcomes(file, diagnose=True):
+def outcomes(file, accept=(), diagnose=True):
     for node in file.nodes:
         if node.is_call:
             names = [name for name in node.outputs if node.grad or not is_gradient(name)]
             actual = {name: file.load(node.outputs[name]) for name in names}
-            yield node, Assessor(file.call(node)).assess(actual, file.summary.accuracy, diagnose)
+            yield (
+                node,
+                Assessor(file.call(node), accept=accept).assess(
+                    actual, file.summary.accuracy, diagnose
+                ),
+            )
 
 
 class _AsFollowed(Replay):
@@ -58,6 +65,9 @@ def replay_gaps(file):
     program = Program(file.nodes, file.load)
     outputs = program.of_kind(OUTPUT)
     leaves = {x: program.recorded(x) for x in program.links if x.op is None}
+    # Where values tie, a kernel may pick other indices than the reference does.
+    picks = [x for x, link in program.links.items() if link.node.is_call and "int" in x.dtype]
+    leaves |= {x: program.recorded(x) for x in picks}
     grads = [node.grad and widen(file.load(node.grad)) for node in outputs]
     trained = (
         program.of_kind(PARAMETER) | program.of_kind(INPUT)
@@ -76,6 +86,48 @@ def replay_gaps(file):
         recorded = file.load(node.grad) if node.grad else np.zeros(x.shape)
         gaps[f"gradient of {node.name}"] = _gap(found.gradients[x], recorded, floor)
     return gaps
+
+
+class Tally:
+    """What a sweep over many small recordings has found."""
+
+    def __init__(self):
+        self.counts, self.outside, self.problems = Counter(), set(), {}
+        self._sample = ""
+
+    def __str__(self):
+        return ", ".join(f"{count} {what}" for what, count in self.counts.items())
+
+    @contextmanager
+    def trying(self, sample):
+        self._sample = sample
+        try:
+            yield
+        except Exception:
+            self._note("raised", " ".join(traceback.format_exc(-2).split())[-300:])
+
+    def add(self, trace, replays=True):
+        with opened(trace) as file:
+            self.outside |= {*file.summary.outside, *file.summary.unseen}
+            is_whole = not (file.summary.outside or file.summary.unseen)
+            self.counts["spelled out" if is_whole else "opaque"] += 1
+            for node, outcome in outcomes(file, accept=["narrow-sums"]):
+                if outcome.is_bad:
+                    self._note("outside a bound", f"{node.title}: {outcome.message[:150]}")
+            for name, gap in replay_gaps(file).items() if replays and is_whole else ():
+                if gap > 1e-3:
+                    self._note("replayed otherwise", f"{name} by {gap:.2g}")
+
+    def report(self, name, part):
+        self.counts += part.counts
+        if part.outside:
+            print(f"{name}: {part}: {sorted(part.outside)}", flush=True)
+        for kind, text in part.problems.items():
+            print(f"{name}: {part.counts[kind]} {kind.upper()}: {text}", flush=True)
+
+    def _note(self, kind, text):
+        self.counts[kind] += 1
+        self.problems.setdefault(kind, f"{text} in {self._sample[:220]}")
 
 
 def _size(array):

@@ -24,7 +24,8 @@ class PaddleAutodiff(Autodiff):
         return isinstance(tensor, Tensor) and not tensor.stop_gradient
 
     def made_by(self, tensor: Tensor) -> str | None:
-        name = "" if tensor.grad_fn is None else str(tensor.grad_fn.name())
+        node = tensor.grad_fn if self.is_trained(tensor) else None
+        name = "" if node is None else str(node.name())
         return name.removeprefix("GradNodePyLayer_") if "PyLayer" in name else None
 
     def on_total(self, tensor: Tensor, listener: Listener) -> None:

@@ -97,7 +97,7 @@ class Lowered:
         result, recording = run(), self._recording
         for tensor in tensors_in(result):
             if (array := recording.to_array(tensor)) is not None:
-                made = [(tensor, constant(array * (self._name[:5] != "empty")))]
+                made = [(tensor, constant(array.copy()))]
                 recording.moved(self._function, None, made, bool(self._written))
         return result
 

@@ -27,8 +27,8 @@ class TorchAutodiff(Autodiff):
     def is_trained(self, tensor: Any) -> bool:
         return isinstance(tensor, Tensor) and tensor.requires_grad
 
-    def made_by(self, tensor: Tensor) -> str | None:
-        node = tensor.grad_fn
+    def made_by(self, tensor: Any) -> str | None:
+        node: Any = getattr(tensor, "grad_fn", None)
         return node.name() if isinstance(node, torch.autograd.function.BackwardCFunction) else None
 
     def on_total(self, tensor: Tensor, listener: Listener) -> None:

@@ -147,7 +147,8 @@ class _Call:
         return result
 
     def _moved(self, source: Any, symbol: Symbol | None, results: list[Tensor]) -> list[Symbol]:
-        if self._name in RULES:
+        # An empty tensor is what its memory happens to hold, which a later call may read.
+        if self._name in RULES and "empty" not in self._name:
             given = self._given(dict.fromkeys(self._tensors, symbol))
             return by_rule(RULES[self._name], Given(given, list(map(_info, results))))
         if symbol is not None and self._func.is_view:
