@@ -118,7 +118,7 @@ def _traces(
     from opspec_conformance.compare.report import as_html, as_json, as_lines
     from opspec_conformance.compare.results import CompareReport
     from opspec_conformance.compare.side import Side
-    from opspec_conformance.compare.aligned.two_traces import compare_traces
+    from opspec_conformance.compare.traces import compare_sides
 
     with ExitStack() as stack:
         sides = [
@@ -127,13 +127,12 @@ def _traces(
         ]
         backend = Replayer(stack.enter_context(worker)) if worker else None
         progress = stack.enter_context(Progress())
-        advance = progress.begin("judging calls", sum(len(side.judged) for side in sides))
-        auditor = Auditor(backend, ("tf32",) if tf32 else (), advance, accept)
+        auditor = Auditor(backend, ("tf32",) if tf32 else (), progress.begin, accept)
         try:
             if len(sides) == 1:
                 report = audit_report(sides[0], auditor)
             else:
-                report = compare_traces(sides[0], sides[1], auditor)
+                report = compare_sides(sides[0], sides[1], auditor)
         except KeyboardInterrupt:
             report = CompareReport(files, [], [], [], ["all, as the run was interrupted"])
 

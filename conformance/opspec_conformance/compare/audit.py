@@ -28,17 +28,21 @@ class Auditor:
 
     backend: Replayer | None = None
     accuracy: Sequence[str] = ()
-    tick: Tick = lambda: None
+    # Starts a stage of so many steps, and returns what to call after each.
+    begin: Callable[[str, int], Tick] = lambda stage, steps: lambda: None
     accept: Sequence[str] = ()
     _faults: int = 0
 
-    def audit(self, side: Side) -> dict[Node, Outcome]:
+    def accuracy_of(self, side: Side) -> tuple[str, ...]:
         declared = self.backend.accuracy if self.backend else side.trace.summary.accuracy
-        accuracy = tuple({*self.accuracy, *declared})
-        outcomes = {}
+        return tuple(dict.fromkeys([*self.accuracy, *declared]))
+
+    def audit(self, side: Side) -> dict[Node, Outcome]:
+        accuracy, outcomes = self.accuracy_of(side), {}
+        tick = self.begin(f"judging the calls of {side.label}", len(side.judged))
         for call in side.judged:
             outcomes[call] = self._judge(side, call, accuracy)
-            self.tick()
+            tick()
         return outcomes
 
     def _judge(self, side: Side, node: Node, accuracy: tuple[str, ...]) -> Outcome:
@@ -147,6 +151,5 @@ def audit_report(side: Side, auditor: Auditor) -> CompareReport:
 
 
 def accuracy_notes(side: Side, auditor: Auditor) -> list[str]:
-    declared = auditor.backend.accuracy if auditor.backend else side.trace.summary.accuracy
-    ways = judged_how([*auditor.accuracy, *declared])
+    ways = judged_how(auditor.accuracy_of(side))
     return [f"{side.trace.path} was judged {how}" for how in ways]

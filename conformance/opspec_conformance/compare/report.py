@@ -11,7 +11,7 @@ from opspec_conformance.formats import documents
 from opspec_conformance.reporting import pages
 from opspec_conformance.reporting.text import counted
 
-FORMAT = 1
+FORMAT = 2
 _SHOWN = 8
 _WIDTH, _HEIGHT, _LEFT, _TOP = 900, 200, 56, 12
 
@@ -19,6 +19,8 @@ _WIDTH, _HEIGHT, _LEFT, _TOP = 900, 200, 56, 12
 def headline(report: CompareReport) -> str:
     if report.differences:
         return f"First difference: {KINDS[report.differences[0].kind]}"
+    if report.undecided:
+        return f"Undecided: {report.undecided[0]}"
     if report.largest_share is None:
         return "Nothing was checked."
     share, place = report.largest_share
@@ -63,13 +65,14 @@ def as_lines(report: CompareReport) -> Iterator[tuple[str, str]]:
         yield final, ""
     sections = {
         "Later differences": groups[1:],
+        "Also undecided": report.undecided[not groups :],
         "Notes": report.notes,
         "Checked": report.checked,
         "Not checked": report.unchecked or ["nothing that the trace shows"],
     }
     for title, items in sections.items():
         if items:
-            shown = items[:_SHOWN] if title in ("Later differences", "Notes") else items
+            shown = items[:_SHOWN] if title not in ("Checked", "Not checked") else items
             yield f"\n{title}", "bold"
             yield from ((f"  {item}", "") for item in shown)
             if len(shown) < len(items):
@@ -78,7 +81,8 @@ def as_lines(report: CompareReport) -> Iterator[tuple[str, str]]:
 
 def as_json(report: CompareReport) -> str:
     share = report.largest_share
-    outcome = report.differences[0].kind if report.differences else "rounding" if share else None
+    outcome = "undecided" if report.verdict else "rounding"
+    outcome = report.differences[0].kind if report.differences else outcome
     head = {"kind": "comparison", "format": FORMAT, "verdict": outcome}
     return documents.dumps(head | {"largest_share": share and share[0]} | asdict(report), 1) + "\n"
 

@@ -17,6 +17,7 @@ KINDS = {
     "kernel": "a kernel outside its bound",
     "overflow": "a value past the range of one side's dtype",
     "wiring": "the wiring",
+    "function": "the function that is computed",
     "outside": "code outside the spec",
 }
 
@@ -66,10 +67,16 @@ class CompareReport:
     notes: list[str] = field(default_factory=list)
     # The layers that needed each accepted cause, by its id.
     accepted: dict[str, list[str]] = field(default_factory=dict)
+    # What could not be judged, each with what would settle it.
+    undecided: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        # As they happened: the forward pass in order, then the backward pass in reverse.
+        self.in_order()
+
+    def in_order(self) -> Self:
+        """As they happened: the forward pass in order, then the backward pass in reverse."""
         self.differences.sort(key=lambda d: (d.backward, -d.row if d.backward else d.row))
+        return self
 
     def accepting(self, asked: Sequence[str], uses: Sequence[tuple[str, str]]) -> Self:
         for cause, layer in dict.fromkeys(uses):
@@ -92,4 +99,5 @@ class CompareReport:
     def verdict(self) -> Verdict:
         if self.differences:
             return Verdict.FAULT
-        return Verdict.UNDECIDED if self.largest_share is None else Verdict.CONFORMS
+        is_open = self.undecided or self.largest_share is None
+        return Verdict.UNDECIDED if is_open else Verdict.CONFORMS

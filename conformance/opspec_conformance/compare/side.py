@@ -13,8 +13,9 @@ from opspec.trace.reader import TraceFile
 
 
 def _with_role(call: Node, role: Role) -> dict[str, Stored]:
-    inputs = call.spec.input if call.op in OPS else {}
-    return {name: item for name, item in call.inputs.items() if inputs[name].role is role}
+    if call.op not in OPS:
+        return {}
+    return {name: x for name, x in call.inputs.items() if call.spec.input[name].role is role}
 
 
 def flowing(call: Node) -> dict[str, Stored]:
@@ -79,6 +80,11 @@ class Side:
 
     def __str__(self) -> str:
         return f"{self.trace.path} ({self.trace.summary.producer})"
+
+    @property
+    def is_graph(self) -> bool:
+        """Whether the trace holds all that ran, and not just the calls of the ops."""
+        return self.trace.format > 1 and self.trace.summary.outside is not None
 
     def name(self, call: Node | None) -> str:
         return "the input" if call is None else self._names[call]

@@ -15,6 +15,12 @@ from opspec.ops import OPS
 from opspec.trace.calls import OUTPUT, Node
 from opspec_conformance.compare.aligned.align import align
 from opspec_conformance.compare.aligned.attributes import mismatches
+from opspec_conformance.compare.aligned.backward import Backward
+from opspec_conformance.compare.aligned.drift import TOO_WIDE, Drift
+from opspec_conformance.compare.aligned.losses import other_losses
+from opspec_conformance.compare.aligned.pair import Pair
+from opspec_conformance.compare.aligned.weights import Weights
+from opspec_conformance.compare.aligned.wiring import labelled, listed, routes_to, why_inputs_differ
 from opspec_conformance.compare.audit import (
     Auditor,
     accepted_calls,
@@ -23,15 +29,9 @@ from opspec_conformance.compare.audit import (
     kernel_fault,
     share_of,
 )
-from opspec_conformance.compare.aligned.backward import Backward
-from opspec_conformance.compare.aligned.drift import TOO_WIDE, Drift
-from opspec_conformance.compare.aligned.losses import other_losses
-from opspec_conformance.compare.aligned.pair import Pair
 from opspec_conformance.compare.results import CompareReport, Difference, Row
 from opspec_conformance.compare.side import Side, is_weighted, keeps_state
 from opspec_conformance.compare.values import explain
-from opspec_conformance.compare.aligned.weights import Weights
-from opspec_conformance.compare.aligned.wiring import labelled, listed, routes_to, why_inputs_differ
 from opspec_conformance.reporting.text import counted
 
 # How many calls a fused or reordered stretch may span before the two sides must agree again.

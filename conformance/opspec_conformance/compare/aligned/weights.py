@@ -1,6 +1,5 @@
 """Compare the weights, statistics and labels of aligned calls."""
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,10 +10,8 @@ from opspec.spec.dtypes import Array
 from opspec_conformance.compare.aligned.pair import Pair
 from opspec_conformance.compare.results import Difference
 from opspec_conformance.compare.side import held
-from opspec_conformance.compare.values import distance, explain, roundoff, same_weights
-
-# Noise in so many elements does not lie this close to the weights' own direction by chance.
-_LEAST_FOR_DECAY, _PARALLEL = 16, 0.95
+from opspec_conformance.compare.steps import other_step
+from opspec_conformance.compare.values import distance, explain, same_weights
 
 
 class Weights:
@@ -77,21 +74,7 @@ class Weights:
             apart = distance(pair.sides[0].load(gradients[0]), pair.sides[1].load(gradients[1]))
             self._gradients_apart[key] = max(self._gradients_apart.get(key, 0.0), apart)
         apart = max(self._gradients_apart.get(key, 0.0), drift)
-        u, _ = roundoff(*(array.dtype.name for array in now))
-        weights, extra = now[0].astype(np.float64), steps[1] - steps[0]
-        size, gap, step = map(np.linalg.norm, (weights, extra, steps[0]))
-        along = float(np.vdot(extra, weights))
-        parallel = weights.size >= _LEAST_FOR_DECAY and abs(along) > _PARALLEL * gap * size
-        # Weights that began at 0 lie along the steps, so there another rate would look the same.
-        if parallel and size > 10 * step and gap > 16 * apart * step + 4 * u * size:
-            return (
-                f"was updated differently after the pass before: {'AB'[along < 0]}'s step takes "
-                f"{abs(along) / size**2:.2g} more of it away, as weight decay does"
-            )
-        # The root admits Adam, which turns each gradient that changes sign into a whole step.
-        if gap <= 4 * math.sqrt(apart) * step + 4 * u * size:
-            return None
-        return f"was updated differently after the pass before: the step {explain(*steps)}"
+        return other_step(now, steps, apart)
 
 
 def _layer(pair: Pair) -> tuple[str, int]:

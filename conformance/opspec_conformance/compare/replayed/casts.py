@@ -82,7 +82,7 @@ def _round(
     free = [x for x in theirs if x.dtype == dtype and known[x] not in taken]
     for x in rest:
         cast = round_to(wide.stored(x), dtype)
-        sized = (y for y in free if 1 < max(size(x), size(y)) / max(min(size(x), size(y)), 1))
+        sized = (y for y in free if max(size(x), size(y)) / max(min(size(x), size(y)), 1) > 1)
         arrays = (narrow.stored(y) for y in sized if size(y) <= _PIECES * size(x))
         if any(is_piece(cast, other) or is_piece(other, cast) for other in arrays):
             wide.rounded_to[x] = dtype

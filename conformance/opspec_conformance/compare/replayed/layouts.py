@@ -42,6 +42,8 @@ class Layout:
         """B's form as A's, which has this shape."""
         if self.order is not None:
             return np.asarray(array.ravel()[np.argsort(self.order)].reshape(shape))
+        if self.keeps_order:
+            return array.reshape(shape)
         moved = array.reshape([self.split[axis] for axis in self.axes])
         return moved.transpose(np.argsort(self.axes)).reshape(shape)
 

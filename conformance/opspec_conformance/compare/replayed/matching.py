@@ -32,7 +32,6 @@ from opspec_conformance.compare.replayed.model import (
     is_floating,
     is_view,
     operands,
-    root,
     size,
     step,
 )
@@ -115,7 +114,9 @@ class Matcher:
             self._numbering(self.b, symbol)
             if symbol not in self.b.varying:
                 continue
-            depth[symbol] = step(symbol) + max((depth.get(x, 0) for x in operands(symbol)), default=0)
+            depth[symbol] = step(symbol) + max(
+                (depth.get(x, 0) for x in operands(symbol)), default=0
+            )
             if depth[symbol] <= reach and symbol not in self._tried and not is_view(symbol):
                 self._tried.add(symbol)
                 if match := self._match(symbol):
@@ -126,8 +127,6 @@ class Matcher:
         if same := self._numbered.get(self._number[b]):
             fresh = next((a for a in same if a not in self.of_a), same[0])
             return Match(fresh, Layout.plain(b.shape), twins=(fresh, *same[:_MOST_SAME]))
-        if self.b.kind(b) == OPAQUE:
-            return None
         try:
             return self.find(b, self.b.value(b), self.b.value)
         except NoValue:
@@ -203,6 +202,8 @@ class Matcher:
         for a, layout, gap in self._near(_first(fresh, _MOST_NEAR), array):
             if self._is_rounding(self.stretch(a, b, layout, value, given), not given):
                 return self._with_fold(Match(a, layout, gap), b, value, given)
+            if OPAQUE in (self.a.kind(a), self.b.kind(b)):
+                return Match(a, layout, gap, forced=True)
         return None
 
     def _known(self, count: int) -> Array:
@@ -257,16 +258,18 @@ class Matcher:
             (user,) = users
             data = [x for x in operands(user) if x in self.a.varying]
             kind = self.a.kind(user)
-            if kind not in _AFFINE or kind in theirs or len(data) > 1 or user.shape != match.a.shape:
+            if (
+                kind not in _AFFINE
+                or kind in theirs
+                or len(data) > 1
+                or user.shape != match.a.shape
+            ):
                 break
             stretch = self.stretch(user, b, match.layout, value, given)
             if not rounded_tensors(stretch) or not self.slack.explains(stretch):
                 break
             match = Match(user, match.layout, match.gap)
         return match
-
-    def is_settled(self, b: Symbol) -> bool:
-        return root(b) in self.matches
 
 
 def _users(model: Model, symbol: Symbol) -> Iterator[Symbol]:

@@ -86,6 +86,10 @@ class Stretch:
     b: Part
     layout: Layout
 
+    @classmethod
+    def in_one_layout(cls, a: Part, b: Part) -> "Stretch":
+        return cls(a, b, Layout.plain(b.end.shape))
+
     @property
     def parts(self) -> tuple[Part, Part]:
         return self.a, self.b

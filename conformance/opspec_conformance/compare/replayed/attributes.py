@@ -1,0 +1,90 @@
+"""Compare two calls of one op whose results match, for what those results cannot show."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from opspec.graph.replay import op_of
+from opspec.graph.symbols import Symbol
+from opspec.spec.dtypes import Array
+from opspec.trace.calls import Link
+from opspec_conformance.compare.replayed.findings import NOTE, Finding
+from opspec_conformance.compare.replayed.goals import End, Goal
+from opspec_conformance.compare.replayed.guesses import attribute_in_words
+from opspec_conformance.compare.replayed.matching import Matcher
+from opspec_conformance.compare.replayed.model import Model, root, size
+from opspec_conformance.compare.values import explain, same_weights
+
+_NUMBERS_AND_STATE = ("eps", "momentum", "unbiased")
+
+
+def _same_calls(matcher: Matcher) -> Iterator[tuple[Symbol, Symbol]]:
+    for b, match in list(matcher.matches.items()):
+        is_result = matcher.b.program.links[b].output == "y"
+        if b.op and is_result and matcher.a.kind(match.a) == matcher.b.kind(b):
+            yield match.a, b
+
+
+def hidden_by_results(matcher: Matcher) -> Iterator[Finding]:
+    """An eps too small to show, and how running statistics are kept."""
+    for a, b in _same_calls(matcher):
+        updates = bool(a.attrs.get("training") and b.attrs.get("training")) and all(
+            len(model.node(x).outputs.keys() & set(op_of(x).state)) == len(op_of(x).state)
+            for model, x in ((matcher.a, a), (matcher.b, b))
+        )
+        for name in _NUMBERS_AND_STATE:
+            ours, theirs = a.attrs.get(name, 0), b.attrs.get(name, 0)
+            slack = 2.0**-23 * (1 if name == "momentum" else 4 * abs(ours))
+            if abs(ours - theirs) <= slack or (name == "unbiased" and not updates):
+                continue
+            text, causes = attribute_in_words(name, ours, theirs)
+            if name != "eps" and updates:
+                kind = "convention" if name == "unbiased" else "attribute"
+                yield Finding(kind, text, a, b, causes=causes)
+            elif not matcher.matches[b].forced:
+                yield Finding(NOTE, f"{text}, which changes nothing in this run", a, b)
+        for name in op_of(a).state if updates else ():
+            ours, theirs = (root(_input(x, name)) for x in (a, b))
+            if matcher.a.is_weight(ours) and matcher.b.is_weight(theirs):
+                arrays = matcher.a.stored(ours), matcher.b.stored(theirs)
+                if not same_weights(*map(np.ravel, arrays)):
+                    yield Finding("weights", f"{name} {explain(*arrays)}", a, b)
+
+
+def carried_state(matcher: Matcher) -> Iterator[tuple[Symbol, Symbol]]:
+    """The running statistics that matched calls have updated, on each side."""
+    for a, b in _same_calls(matcher):
+        for name in op_of(a).state:
+            ours = matcher.a.program.symbols.get(Link(matcher.a.node(a), name))
+            theirs = matcher.b.program.symbols.get(Link(matcher.b.node(b), name))
+            if ours and theirs:
+                yield ours, theirs
+
+
+def hidden_by_zeros(matcher: Matcher) -> Iterator[Goal]:
+    """Weights that start at 0 make any input give the same result, so the inputs must match."""
+    for a, b in _same_calls(matcher):
+        inputs = [
+            [x for x in y.inputs if x in m.varying] for m, y in ((matcher.a, a), (matcher.b, b))
+        ]
+        if any(len(found) != 1 for found in inputs) or root(inputs[1][0]) in matcher.matches:
+            continue
+        (ours,), (theirs,) = inputs
+        if size(ours) == size(theirs) and _is_muted(matcher.a, a) and _is_muted(matcher.b, b):
+            title = f"the input of {matcher.a.name(a)}"
+            pairs = (ours, matcher.a), (theirs, matcher.b)
+            yield Goal(*(End(x, model.node(x), title, (0, "")) for x, model in pairs))
+
+
+def _is_muted(model: Model, call: Symbol) -> bool:
+    op = op_of(call)
+    names = op.inputs if op.name in ("mul", "matmul") else op.parameters[:1]
+    weights = [x for name, x in zip(op.inputs, call.inputs, strict=True) if x and name in names]
+    arrays: Iterator[Array] = (model.value(x) for x in weights if x not in model.varying)
+    return any(not array.any() for array in arrays)
+
+
+def _input(call: Symbol, name: str) -> Symbol:
+    found = call.inputs[op_of(call).inputs.index(name)]
+    assert found is not None
+    return found

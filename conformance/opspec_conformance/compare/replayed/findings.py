@@ -1,0 +1,23 @@
+"""A difference between two graphs, before it has its place in a report."""
+
+from dataclasses import dataclass
+
+from opspec.graph.symbols import Symbol
+
+# Kinds beside those of a report's differences.
+UNDECIDED, NOTE = "undecided", "note"
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str
+    message: str
+    # Where it is on each side. It is named after A's, if there is one.
+    a: Symbol | None = None
+    b: Symbol | None = None
+    # "A" or "B" where only one side has what is named.
+    side: str | None = None
+    # The ids that accept it.
+    causes: tuple[str, ...] = ()
+    backward: bool = False
+    layer: str | None = None

@@ -1,0 +1,112 @@
+"""Well-known formulas that a port takes for one another, to be recognised when spelled out."""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from opspec.graph.replay import op_of
+from opspec.graph.symbols import Symbol
+from opspec.ops import OPS
+from opspec.spec.dtypes import Array
+from opspec_conformance.compare.replayed.findings import Finding
+from opspec_conformance.compare.replayed.guesses import Guess, finding_at
+from opspec_conformance.compare.replayed.model import size
+from opspec_conformance.compare.replayed.slack import Slack
+from opspec_conformance.compare.replayed.stretch import Edit, Part, Stretch
+
+
+def _op(name: str, **attrs: Any) -> Callable[[Array], Array]:
+    return partial(OPS[name].forward, **attrs)
+
+
+_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "exact GELU": _op("gelu", approximate="none"),
+    "tanh GELU": _op("gelu", approximate="tanh"),
+    "quick GELU": lambda x: x * _op("sigmoid")(x * float(np.float32(1.702))),
+    "silu": _op("silu"),
+    "relu": _op("relu"),
+    "relu6": lambda x: np.clip(x, 0, 6),
+    "squared relu": lambda x: np.square(np.maximum(x, 0)),
+    "hswish": _op("hswish"),
+    "sigmoid": _op("sigmoid"),
+    "tanh": np.tanh,
+    "softplus": lambda x: np.logaddexp(x, 0),
+    "mish": lambda x: x * np.tanh(np.logaddexp(x, 0)),
+}
+
+
+def other_activation(stretch: Stretch, slack: Slack) -> Finding | None:
+    """Where each side is one known function of one shared value."""
+    if not all(len(part.starts) == 1 and part.calls for part in stretch.parts):
+        return None
+    names = [_recognised(part, slack) for part in stretch.parts]
+    if not names[0] or not names[1] or names[0] == names[1]:
+        return None
+    both_gelu = all("GELU" in name for name in names if name)
+    message = f"{names[0]} against {names[1].removesuffix(' GELU' * both_gelu)}"
+    kind = "attribute" if both_gelu else "wiring"
+    return Finding(kind, message, stretch.a.calls[-1], stretch.b.calls[-1])
+
+
+def _recognised(part: Part, slack: Slack) -> str | None:
+    (start,), last = part.starts, part.calls[-1]
+    takes = [x for x in part.calls[0].inputs if x is not None and x in part.model.varying]
+    if size(start) != size(last) or len(set(takes)) > 1 or takes[0].shape != last.shape:
+        return None
+    ours = Part(part.model, last, start.__eq__, part.value)
+    for name, function in _ACTIVATIONS.items():
+        with np.errstate(all="ignore"):
+            result = function(part.value(takes[0]))
+        known = Part(part.model, last, last.__eq__, partial(_given, result))
+        if slack.explains(Stretch.in_one_layout(known, ours)):
+            return name
+    return None
+
+
+def _given(array: Array, _: Symbol) -> Array:
+    return array
+
+
+def other_norms(stretch: Stretch, part: Part) -> Iterator[Guess]:
+    label = stretch.other(part).model.label
+    for node in part.calls:
+        name = op_of(node).name
+        if name not in ("layer_norm", "rms_norm"):
+            continue
+        centres = name == "layer_norm"
+        names = ("layer norm", "RMS norm")[:: 1 if centres == (part is stretch.a) else -1]
+        variants: dict[str, dict[str, bool]] = {
+            f"{names[0]} against {names[1]}": {"centres": not centres},
+            f"{label} divides by the unbiased variance": {"unbiased": True},
+            f"{label} adds eps outside the square root": {"outside": True},
+            f"{label} divides by the unbiased deviation, plus eps": {
+                "unbiased": True,
+                "outside": True,
+            },
+            f"{label} scales by 1 + weight": {"offset": True},
+        }
+        for message, options in variants.items():
+            edit = Edit(node, instead=partial(_norm, node, **{"centres": centres} | options))
+            yield Guess((edit,), partial(finding_at, stretch, part, node, "attribute", message))
+
+
+def _norm(
+    node: Symbol,
+    arrays: list[Any],
+    *,
+    centres: bool,
+    unbiased: bool = False,
+    outside: bool = False,
+    offset: bool = False,
+) -> Array:
+    x, weight, bias = (*arrays, None)[:3]
+    axes, eps = tuple(range(node.attrs["axis"] % x.ndim, x.ndim)), node.attrs["eps"]
+    x = x - x.mean(axes, keepdims=True) if centres else x
+    count = math.prod(x.shape[axes[0] :]) - unbiased
+    variance = np.square(x).sum(axes, keepdims=True) / max(count, 1)
+    y = x / (np.sqrt(variance) + eps if outside else np.sqrt(variance + eps))
+    y = y if weight is None else y * (weight + offset)
+    return np.asarray(y if bias is None else y + bias)

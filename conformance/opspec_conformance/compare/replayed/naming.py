@@ -1,0 +1,256 @@
+"""Say what differs in a stretch. A cause is named only if undoing it makes the two ends agree."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from opspec.graph.symbols import Symbol
+from opspec.trace.calls import INPUT, OPAQUE, RANDOM
+from opspec_conformance.compare.replayed import guesses
+from opspec_conformance.compare.replayed.closeness import rms
+from opspec_conformance.compare.replayed.findings import UNDECIDED, Finding
+from opspec_conformance.compare.replayed.formulas import other_activation, other_norms
+from opspec_conformance.compare.replayed.guesses import Guess
+from opspec_conformance.compare.replayed.model import PRODUCT_STEP, NoValue, root, size
+from opspec_conformance.compare.replayed.numbers import Number, fit, numbers_in, unshared_numbers
+from opspec_conformance.compare.replayed.slack import Slack
+from opspec_conformance.compare.replayed.stretch import Edit, Part, Stretch
+from opspec_conformance.compare.replayed.wording import (
+    between,
+    listed,
+    meaning_of,
+    start_in_words,
+    use_of,
+    what_runs,
+)
+from opspec_conformance.compare.values import explain
+
+# Each guess replays the stretch.
+_LONGEST = 12 * PRODUCT_STEP
+_MOST_SUSPECTS, _MOST_COMBINATIONS = 10, 48
+# An edit must do most of the work itself, and not leave it to the slack.
+_LEFT_OVER = 0.25
+
+
+def causes_of(stretch: Stretch, slack: Slack) -> list[Finding]:
+    """None if no guess fits."""
+    try:
+        if found := _unknown_values(stretch) or _other_input(stretch):
+            return [found]
+        if max(part.length for part in stretch.parts) > _LONGEST:
+            return []
+        return _Search(stretch, slack).causes()
+    except NoValue:
+        return []
+
+
+class _Search:
+    def __init__(self, stretch: Stretch, slack: Slack) -> None:
+        self.stretch, self.slack, self.gap = stretch, slack, _size(stretch, ())
+
+    def causes(self) -> list[Finding]:
+        stretch = self.stretch
+        if not all(part.calls for part in stretch.parts):
+            lone = (x for part in stretch.parts for x in guesses.skipped_calls(stretch, part))
+            is_one_call = sum(len(part.calls) for part in stretch.parts) == 1
+            return self._first(lone) if is_one_call else []
+        attributes = list(guesses.copied_attributes(stretch))
+        weights = [options for options in guesses.copied_weights(stretch) if options]
+        if activation := other_activation(stretch, self.slack):
+            return [activation]
+        singles = itertools.chain(
+            attributes,
+            (guess for options in weights for guess in options if guess.edits),
+            guesses.swapped_weights(stretch),
+        )
+        return (
+            self._first(singles)
+            or self._several(attributes, weights)
+            or self._first(self._variations())
+            or self._number(())
+            or self._with_attributes(attributes)
+        )
+
+    def _variations(self) -> Iterator[Guess]:
+        for kind in (guesses.other_attributes, guesses.other_operands, other_norms):
+            for part in self.stretch.parts:
+                yield from kind(self.stretch, part)
+        for part in self.stretch.parts:
+            yield from guesses.skipped_calls(self.stretch, part)
+
+    def _agrees(self, edits: Sequence[Edit]) -> bool:
+        left = _size(self.stretch, edits)
+        # Rounded constants may be further off than a small mistake, until they are fitted.
+        is_promising = left <= _LEFT_OVER * self.gap or (left < 0.02 and self._has_half_numbers())
+        return left < np.inf and is_promising and self.slack.explains(self.stretch, edits)
+
+    def _has_half_numbers(self) -> bool:
+        return any(x.slack > 1e-5 * abs(x.value) for x in unshared_numbers(self.stretch))
+
+    def _first(self, options: Iterator[Guess]) -> list[Finding]:
+        return next(([guess.finding()] for guess in options if self._agrees(guess.edits)), [])
+
+    def _several(self, attributes: list[Guess], weights: list[list[Guess]]) -> list[Finding]:
+        """All that is plainly different at once, less what turns out not to matter."""
+        choices = itertools.product(*(options[:2] for options in weights))
+        for chosen in itertools.islice(choices, _MOST_COMBINATIONS):
+            together = attributes + [guess for guess in chosen if guess.edits]
+            if len(together) > 1 and self._agrees(_edits(together)):
+                for guess in list(together):
+                    if self._agrees(_edits([x for x in together if x is not guess])):
+                        together.remove(guess)
+                return [guess.finding() for guess in together]
+        return []
+
+    def _with_attributes(self, attributes: list[Guess]) -> list[Finding]:
+        """A further cause beside attributes that differ, or beside a wrong number."""
+        if attributes:
+            for guess in self._variations():
+                if self._agrees(_edits([*attributes, guess])):
+                    return [x.finding() for x in (*attributes, guess)]
+        if len(self.stretch.a.calls) == 1:
+            for guess in self._variations():
+                if _size(self.stretch, guess.edits) < _LEFT_OVER * self.gap:
+                    if found := self._number(guess.edits):
+                        return [guess.finding(), *found]
+        return []
+
+    def _number(self, edits: Sequence[Edit]) -> list[Finding]:
+        stretch = self.stretch
+        rounded = unshared_numbers(stretch)
+        unshared = {(x.symbol, x.attribute) for x in rounded}
+        suspects = [x for part in stretch.parts for x in numbers_in(part) if abs(x.value) < 1e30]
+        suspects.sort(key=lambda x: (not x.attribute, (x.symbol, x.attribute) not in unshared))
+        for suspect in suspects[:_MOST_SUSPECTS]:
+            key = suspect.symbol, suspect.attribute
+            others = [x for x in rounded if (x.symbol, x.attribute) != key]
+            for value in self._values_of(suspect, others, edits):
+                moved = abs(value - suspect.value) > suspect.slack
+                if moved and self._agrees([*edits, suspect.set_to(value)]):
+                    return [_number_finding(stretch, suspect, value)]
+        return []
+
+    def _values_of(
+        self, suspect: Number, others: list[Number], edits: Sequence[Edit]
+    ) -> Iterator[float]:
+        theirs = [x for x in others if x.part is not suspect.part]
+        yield from dict.fromkeys(x.value for x in theirs)
+        fitted = fit(self.stretch, others, edits, suspect)[0]
+        yield from dict.fromkeys([float(np.float32(f"{fitted:.3g}")), fitted])
+
+
+def _edits(chosen: Sequence[Guess]) -> list[Edit]:
+    return [edit for guess in chosen for edit in guess.edits]
+
+
+def _size(stretch: Stretch, edits: Sequence[Edit]) -> float:
+    return rms(stretch.gaps(edits))
+
+
+def _number_finding(stretch: Stretch, number: Number, value: float) -> Finding:
+    part = number.part
+    if number.attribute:
+        return guesses.attribute_finding(stretch, part, number.symbol, {number.attribute: value})
+    user, role = use_of(part, number.symbol)
+    name = part.model.node(number.symbol).name or meaning_of(part, number.symbol)
+    values = (number.value, value)[:: 1 if part is stretch.a else -1]
+    kind = "weights" if role == name and size(number.symbol) > 1 else "attribute"
+    while user not in part.model.varying and part.model.user(user) is not user:
+        user = part.model.user(user)
+    return guesses.finding_at(
+        stretch, part, user, kind, guesses.attribute_in_words(name, *values)[0]
+    )
+
+
+def _leaves(part: Part, kind: str) -> list[Symbol]:
+    return [x for x in part.leaves if part.model.kind(x) == kind]
+
+
+def _unknown_values(stretch: Stretch) -> Finding | None:
+    """Random draws and opaque results are as they were recorded, so no replay can judge them."""
+    draws = [_leaves(part, RANDOM) for part in stretch.parts]
+    ends = [next(iter(found), None) for found in draws]
+    if all(draws):
+        message = "A and B draw other random numbers here: set dropout to 0, or use eval mode"
+        return Finding(UNDECIDED, message, *ends)
+    for part, found in zip(stretch.parts, draws, strict=True):
+        label = part.model.label
+        if found and "dropout" in part.model.node(found[0]).function:
+            message = f"dropout is active only in {label}, as in training mode"
+            return Finding("attribute", message, *ends, side=label)
+        if found:
+            message = f"only {label} draws random numbers here, so its result is not compared"
+            return Finding(UNDECIDED, f"{message}: pass them to both models as an input", *ends)
+    for part in stretch.parts:
+        if found := _leaves(part, OPAQUE):
+            message = (
+                f"{part.model.label} runs {part.model.node(found[0]).function}, which is outside "
+                "the spec, and the other side has no value like its result: record both models "
+                "with a form of it that the spec has"
+            )
+            ends = [found[0], None][:: 1 if part is stretch.a else -1]
+            return Finding(UNDECIDED, message, *ends)
+    return None
+
+
+def _other_input(stretch: Stretch) -> Finding | None:
+    if not all(part.model.kind(root(part.end)) == INPUT for part in stretch.parts):
+        return None
+    ours, theirs = (part.value(root(part.end)) for part in stretch.parts)
+    if any(part.starts for part in stretch.parts):
+        return None
+    if ours.size == theirs.size:
+        ours = stretch.a.result()
+        theirs = stretch.layout.undo(stretch.b.result(), ours.shape)
+    return guesses.input_finding(stretch, root(stretch.a.end), ours, theirs)
+
+
+def described(stretch: Stretch) -> Finding:
+    """What each side does in a stretch whose cause is not known, and how the results differ."""
+    a, b = stretch.parts
+    effect = f"the result {_effect(stretch)}"
+    lone = [part for part in stretch.parts if part.calls]
+    if len(lone) == 1:
+        (part,) = lone
+        label, ends = part.model.label, (part.calls[-1], None)
+        message = f"{what_runs(part)} runs only in {label}, {between(part)}; {effect}"
+        if len(part.starts) > 1 or start_in_words(a) == start_in_words(b) or a.starts or b.starts:
+            return Finding("wiring", message, *ends[:: 1 if part is a else -1], side=label)
+    if not lone:
+        users = [part.model.user(part.end) for part in stretch.parts]
+        ours, theirs = (np.sort(part.result(), axis=None) for part in stretch.parts)
+        if ours.shape == theirs.shape and np.allclose(ours, theirs, 1e-9, 0, equal_nan=True):
+            message = f"its input, from {start_in_words(a)}, is arranged differently: it {_effect(stretch)}"
+        else:
+            message = f"it is fed by {start_in_words(a)} in A, but by {start_in_words(b)} in B"
+        return Finding("wiring", message, *users)
+    runs = [what_runs(part) for part in stretch.parts]
+    kinds = [[part.model.kind(x) for x in part.calls] for part in stretch.parts]
+    work = (
+        f"both run {runs[0]}" if kinds[0] == kinds[1] else f"A runs {runs[0]} and B runs {runs[1]}"
+    )
+    found = Finding("function", f"{between(a)}, {work}; {effect}", _last(a), _last(b))
+    own = [
+        [use_of(p, x)[1] for p, x in stretch.unshared if p is part and size(x) > 1]
+        for part in (a, b)
+    ]
+    if all(own):
+        held = f"A's {listed(own[0])} and B's {listed(own[1])} hold other values"
+        return replace(found, message=f"{found.message}; {held}")
+    return found
+
+
+def _last(part: Part) -> Symbol:
+    return (part.calls or [part.end])[-1]
+
+
+def _effect(stretch: Stretch) -> str:
+    try:
+        ours, theirs = stretch.a.result(), stretch.b.result()
+    except NoValue:
+        return "cannot be computed on one side"
+    if ours.size == theirs.size and stretch.layout.shape == theirs.shape:
+        theirs = stretch.layout.undo(theirs, ours.shape)
+    return explain(ours, theirs)

@@ -1,0 +1,244 @@
+"""Find the shortest stretch that holds a difference, and go on behind it.
+
+A pair of values ends such a stretch if B, given A's value there, matches A again further on.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from opspec.graph.symbols import Symbol, in_order
+from opspec.spec.dtypes import Array
+from opspec.trace.calls import OPAQUE
+from opspec_conformance.compare.replayed import layouts
+from opspec_conformance.compare.replayed.closeness import are_equal, is_uniform
+from opspec_conformance.compare.replayed.findings import Finding
+from opspec_conformance.compare.replayed.goals import Goal, agreement, is_usual
+from opspec_conformance.compare.replayed.layouts import Layout
+from opspec_conformance.compare.replayed.matching import Match, Matcher
+from opspec_conformance.compare.replayed.model import (
+    PRODUCT_STEP,
+    Model,
+    NoValue,
+    is_floating,
+    is_view,
+    operands,
+    root,
+    run,
+    size,
+    step,
+)
+from opspec_conformance.compare.replayed.naming import causes_of, described
+from opspec_conformance.compare.replayed.stretch import Stretch
+
+# How far from the last matches a difference is looked for, and how far a trial follows B.
+_REACHES = (2.5 * PRODUCT_STEP, 6 * PRODUCT_STEP, 15 * PRODUCT_STEP)
+_TRIAL_REACH = 4 * PRODUCT_STEP
+_MOST_TRIALS = 400
+_CORRELATED = 0.5
+
+Candidate = tuple[Symbol, Symbol, Layout]
+
+
+@dataclass
+class Repairs:
+    matcher: Matcher
+    findings: list[Finding] = field(default_factory=list)
+    # The goals behind which nothing could be compared, each with the last place that was.
+    given_up: list[tuple[Goal, Symbol]] = field(default_factory=list)
+    _known: dict[tuple[Symbol, Symbol], Layout] = field(default_factory=dict)
+
+    def settle(self, goal: Goal) -> None:
+        """Collect every difference that leads to a goal on which the sides disagree."""
+        matcher, failed = self.matcher, set[tuple[Symbol, Symbol]]()
+        reaches = list(_REACHES)
+        while reaches:
+            matcher.advance(reaches[0])
+            windows = self._windows(goal, reaches[0])
+            if goal.b.symbol in windows[1] and agreement(matcher, goal):
+                return
+            for a, b, layout in itertools.islice(self._candidates(*windows, failed), _MOST_TRIALS):
+                later, ends = self._trial(a, b, layout, goal)
+                if later or ends:
+                    self._go_on(a, b, layout, later)
+                    if ends:
+                        return
+                    reaches, failed = list(_REACHES), set()
+                    break
+                failed.add((a, b))
+            else:
+                del reaches[0]
+        matcher.advance()
+        if not agreement(matcher, goal):
+            self._give_up(goal)
+
+    def _windows(self, goal: Goal, reach: float) -> tuple[dict[Symbol, float], dict[Symbol, float]]:
+        matcher = self.matcher
+        return (
+            _window(matcher.a, goal.a.symbol, matcher.of_a, reach),
+            _window(matcher.b, goal.b.symbol, matcher.matches, reach),
+        )
+
+    def _candidates(
+        self,
+        ours: dict[Symbol, float],
+        theirs: dict[Symbol, float],
+        failed: set[tuple[Symbol, Symbol]],
+    ) -> Iterator[Candidate]:
+        matcher = self.matcher
+        for (a, b), layout in self._known.items():
+            if a in ours and b in theirs:
+                yield a, b, layout
+        pairs = [
+            (a, b)
+            for b in theirs
+            for a in ours
+            if (size(a) == size(b) or self._are_alike(a, b)) and (a, b) not in failed
+        ]
+
+        def rank(pair: tuple[Symbol, Symbol]) -> tuple[float, bool]:
+            a, b = pair
+            return ours[a] + theirs[b], matcher.a.kind(a) != matcher.b.kind(b)
+
+        for a, b in sorted(pairs, key=rank):
+            try:
+                found = list(self._layouts(a, b))
+            except NoValue:
+                continue
+            yield from ((a, b, layout) for layout in found)
+
+    def _are_alike(self, a: Symbol, b: Symbol) -> bool:
+        same_kind = self.matcher.a.kind(a) == self.matcher.b.kind(b) and not is_view(a)
+        return same_kind and a.ndim == b.ndim and a.attrs.get("layout") == b.attrs.get("layout")
+
+    def _layouts(self, a: Symbol, b: Symbol) -> Iterator[Layout]:
+        ours, theirs = self.matcher.a.value(a), self.matcher.b.value(b)
+        if ours.size != theirs.size:
+            yield Layout.plain(ours.shape)
+            return
+        closest, alike = layouts.closest(ours, theirs)
+        is_same = are_equal(closest(ours), theirs)
+        if alike > _CORRELATED and not is_same:
+            yield closest
+        if alike <= _CORRELATED or is_same or not closest.keeps_order:
+            shaped = sorted(ours.shape) == sorted(theirs.shape)
+            for layout in (
+                layouts.fitting(ours.shape, theirs.shape)[:3] if shaped or not is_same else ()
+            ):
+                is_plausible = layout.keeps_order or layout.moves_channels() or a.shape != b.shape
+                if is_plausible and not are_equal(layout(ours), theirs):
+                    yield layout
+
+    def _trial(
+        self, a: Symbol, b: Symbol, layout: Layout, goal: Goal
+    ) -> tuple[dict[Symbol, Match], bool]:
+        """The next matches if `b` were `a`, and whether the goal is then met without any."""
+        matcher, model = self.matcher, self.matcher.b
+        given = np.asarray(layout(matcher.a.value(a)), np.float64 if is_floating(b) else b.dtype)
+        values, depth, later = {b: given}, {b: 0.0}, dict[Symbol, Match]()
+        stopped: set[Symbol] = set()
+
+        def value(symbol: Symbol) -> Array:
+            return values[symbol] if symbol in values else model.value(symbol)
+
+        for x in _following(model, b, matcher.matches):
+            reached = [depth[y] for y in operands(x) if y in depth]
+            if not reached or not stopped.isdisjoint(x.inputs):
+                stopped.add(x)
+                continue
+            depth[x] = max(reached) + step(x)
+            try:
+                values[x] = run(x, [y and value(y) for y in x.inputs])
+                match = None if is_view(x) else matcher.find(x, values[x], value, (a, b))
+            except NoValue:
+                stopped.add(x)
+                continue
+            if match and self._is_news(match, a, values[x]):
+                later[x] = match
+                stopped.add(x)
+        end = goal.b.symbol
+        return later, not later and end in values and self._meets(goal, values[end])
+
+    def _is_news(self, match: Match, a: Symbol, array: Array) -> bool:
+        """Not A's value at `a` once more, nor one that would match whatever went in."""
+        is_later = a in in_order([match.a], lambda x: x in self.matcher.of_a or x is a)
+        is_fresh = match.a not in self.matcher.of_a and root(a) not in (match.a, *match.twins)
+        return is_later and is_fresh and (array.size == 1 or not is_uniform(array))
+
+    def _meets(self, goal: Goal, array: Array) -> bool:
+        try:
+            layout = layouts.exact(self.matcher.a.value(goal.a.symbol), array)
+        except NoValue:
+            return False
+        return layout is not None and is_usual(self.matcher, layout, goal.a.symbol, goal.b.symbol)
+
+    def _go_on(self, a: Symbol, b: Symbol, layout: Layout, later: dict[Symbol, Match]) -> None:
+        matcher = self.matcher
+        if (a, b) not in self._known:
+            self._known[a, b] = layout
+            stretch = matcher.stretch(a, b, layout)
+            self.findings += causes_of(stretch, matcher.slack) or [described(stretch)]
+        # A value that is shared has other users, which may be right to take it as it is.
+        if root(b) not in matcher.matches and not is_view(b):
+            matcher.retry_after(b)
+            matcher.accept(b, Match(a, layout, forced=True))
+        for symbol, match in later.items():
+            matcher.retry_after(symbol)
+            matcher.accept(symbol, replace(match, forced=b not in matcher.matches))
+
+    def _give_up(self, goal: Goal) -> None:
+        """No value makes B match again. The first calls that are alike may still show a cause."""
+        matcher = self.matcher
+        ours, theirs = self._windows(goal, math.inf)
+        fresh = ([x for x in w if w[x] and not is_view(x)][:8] for w in (ours, theirs))
+        for a, b in itertools.product(*fresh):
+            if self._are_alike(a, b) and abs(ours[a] - theirs[b]) < 1:
+                stretch = matcher.stretch(a, b, Layout.plain(b.shape))
+                if size(a) != size(b) and (found := causes_of(stretch, matcher.slack)):
+                    self.findings += found
+                    self.given_up.append((goal, a))
+                    return
+        stretch = self._whole(goal)
+        found = causes_of(stretch, matcher.slack)
+        self.findings += found or [described(stretch)]
+        if not found and stretch.a.length > _REACHES[0]:
+            self.given_up.append((goal, stretch.a.calls[0]))
+
+    def _whole(self, goal: Goal) -> Stretch:
+        a, b = goal.a.symbol, goal.b.symbol
+        return self.matcher.stretch(a, b, layouts.fitting(a.shape, b.shape)[0])
+
+
+def _window(
+    model: Model, end: Symbol, shared: dict[Symbol, Symbol] | dict[Symbol, Match], reach: float
+) -> dict[Symbol, float]:
+    """The values that lead to `end` and are within reach of shared ones, with that distance."""
+    depth: dict[Symbol, float] = {}
+    for x in model.in_order(in_order([end], shared.__contains__)):
+        if x in model.varying:
+            before = max((depth.get(y, 0.0) for y in operands(x)), default=0.0)
+            depth[x] = 0.0 if x in shared else before + step(x)
+    used = {y for x in depth if not is_view(x) for y in x.inputs} | {end}
+    return {x: d for x, d in depth.items() if d <= reach and (x in used or not is_view(x))}
+
+
+def _following(model: Model, start: Symbol, shared: dict[Symbol, Match]) -> list[Symbol]:
+    """What is computed from a value within a trial's reach, in order."""
+    depth, pending = {start: 0.0}, [start]
+    while pending:
+        symbol = pending.pop()
+        for x in model.consumers[symbol]:
+            further = depth[symbol] + step(x)
+            is_open = x not in shared and model.kind(x) != OPAQUE
+            if is_open and further <= _TRIAL_REACH and x not in depth:
+                depth[x] = further
+                pending.append(x)
+    found, longest = [], {start: 0.0}
+    for x in model.in_order(depth)[1:]:
+        # An input that is far downstream itself would take a long replay, and be wrong.
+        longest[x] = max(longest.get(y, 0.0) for y in operands(x)) + step(x)
+        found += [x] * (longest[x] <= _TRIAL_REACH)
+    return found
