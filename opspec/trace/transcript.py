@@ -70,6 +70,13 @@ class Transcript:
             found[number] = symbol, gradients
         return [found[number] for number in range(len(arrays))]
 
+    def moved(self, origin: Origin, results: Sequence[Symbol]) -> None:
+        """A step that only moves elements, which the reference does in the framework's place."""
+        self.graph.announce(results, origin)
+        for symbol in results:
+            if not self.graph.held(symbol) and (array := self.graph.moved(symbol)) is not None:
+                self.graph.hold(symbol, array, derived=symbol.op is not None)
+
     def opaque(
         self,
         origin: Origin,

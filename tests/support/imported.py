@@ -23,7 +23,7 @@ def examine(trace, replays=True, gap=1e-4):
         judged = list(outcomes(file))
         gaps = replay_gaps(file) if replays else {}
         faults = {
-            (node.title, one.diagnosis and one.diagnosis.id): one.message[:160]
+            (node.title, one.diagnosis[:30]): one.message[:160]
             for node, one in judged
             if one.is_bad
         }

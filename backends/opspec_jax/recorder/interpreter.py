@@ -1,5 +1,6 @@
 """Run a jaxpr equation by equation, and through every call, loop and branch in it."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -11,6 +12,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Literal
 
 from opspec.graph.spelling import joined, split, viewed, with_axis
+from opspec.runtime.frameworks import READABLE
 from opspec.spec.dtypes import FLOATS, round_to
 from opspec.trace.calls import OPAQUE, RANDOM
 from opspec_jax.recorder import custom_gradients, equations, idioms
@@ -23,6 +25,8 @@ Values = Sequence[Value]
 _CALLS = ("jit", "closed_call", "core_call", "remat2", "checkpoint")
 # They tell the compiler something, and give back what they got.
 _HINTS = ("copy", "name", "device_put", "sharding_constraint", "optimization_barrier", "reshard")
+_MOVES = ("reshape", "squeeze", "transpose", "rev", "slice", "split", "unstack", "concatenate")
+_MOVES += ("stack", "stop_gradient", "iota", "broadcast_in_dim", "convert_element_type")
 _DRAWS = ("random_", "rng_", "threefry")
 
 
@@ -72,6 +76,8 @@ class Interpreter:
     def _primitive(self, equation: Any, inputs: Values, place: Place) -> Values:
         name = equation.primitive.name
         spelling = partial(equations.spell, equation)
+        if _only_moves(equation, inputs):
+            return self._tape.move(name, place, inputs, spelling)
         kind = RANDOM if name.startswith(_DRAWS) else OPAQUE
         return self._step(name, equation, inputs, place, spelling, kind)
 
@@ -135,13 +141,28 @@ class Interpreter:
         if length == 0:
             return self._primitive(equation, inputs, place)
         fixed, state, sequences = _cut(inputs, params["num_consts"], params["num_carry"])
-        rows = [self._tape.step("unstack", place, _UNSTACK, [x], _unstacked) for x in sequences]
+        rows = [self._rearrange(_UNSTACK, _unstacked, [x], place) for x in sequences]
         steps: dict[int, Values] = {}
         for time in range(length)[:: -1 if params["reverse"] else 1]:
             results = self.run(params["jaxpr"], [*fixed, *state, *(x[time] for x in rows)], place)
             state, steps[time] = results[: len(state)], results[len(state) :]
         columns = zip(*(steps[time] for time in range(length)), strict=True)
-        return [*state, *(self._tape.step("stack", place, _STACK, x, _stacked)[0] for x in columns)]
+        return [*state, *(self._rearrange(_STACK, _stacked, x, place)[0] for x in columns)]
+
+    def _rearrange(self, kernel: Kernel, spelling: Spelling, xs: Values, place: Place) -> Values:
+        if xs[0].dtype in READABLE:
+            return self._tape.move(str(kernel.key), place, xs, spelling)
+        return self._tape.step(str(kernel.key), place, kernel, xs, None)
+
+
+def _only_moves(equation: Any, inputs: Values) -> bool:
+    """Whether JAX has no choice, forward or backward. A broadcast's gradient is a sum."""
+    name, y = equation.primitive.name, equation.outvars and equation.outvars[0].aval
+    if name not in _MOVES or not y or not {str(y.dtype), *(x.dtype for x in inputs)} <= {*READABLE}:
+        return False
+    if name == "broadcast_in_dim" and inputs[0].followed:
+        return math.prod(inputs[0].shape) == y.size
+    return name != "convert_element_type" or str(y.dtype) in FLOATS
 
 
 _UNSTACK = Kernel("unstack", lambda x: list(jnp.unstack(x)))

@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from opspec.errors import SpecError, one_line
+from opspec.graph.replay import replay
 from opspec.graph.spelling import NotSpelled, cast
-from opspec.graph.symbols import Symbol, constant
+from opspec.graph.symbols import Symbol, constant, in_order
 from opspec.runtime.frameworks import READABLE
-from opspec.spec.dtypes import Array, round_to
+from opspec.spec.dtypes import FLOATS, Array, round_to
 from opspec.spec.op import Attrs
 from opspec.trace.builder import Origin
 from opspec.trace.calls import CONSTANT, OPAQUE, PARAMETER, RANDOM
@@ -64,7 +65,7 @@ class Value:
 
 class _Step(NamedTuple):
     function: str
-    kernel: Kernel
+    kernel: Kernel | None  # None for a move
     inputs: Sequence[Value]
     results: Sequence[Value]
     listeners: Sequence[Gradients]
@@ -91,6 +92,22 @@ class Tape:
     def read(self, value: Value) -> Any:
         return self._transcript.load(value.symbol) if value.symbol else value.array
 
+    def move(
+        self, function: str, place: Place, inputs: Sequence[Value], spelling: Spelling
+    ) -> list[Value]:
+        """A step that only puts elements elsewhere. Compiling it would take most of the time."""
+        symbols = [symbol for x in inputs if (symbol := x.spelled())]
+        origin, results = _origin(function, place, inputs), spelling(symbols, [])
+        self._transcript.moved(origin, results)
+        passes = origin.followed and function != "stop_gradient"
+        values = [
+            Value(y.shape, y.dtype, y, None, passes and y.dtype in FLOATS, owner=_owner(inputs))
+            for y in results
+        ]
+        if any(y.followed for y in values):
+            self._steps.append(_Step(function, None, inputs, values, ()))
+        return values
+
     def step(
         self,
         function: str,
@@ -104,12 +121,7 @@ class Tape:
         """What has no spelling becomes a node of this `kind`, with these `attrs`."""
         given = [self.read(x) for x in inputs]
         arrays = kernel.forward(given)
-        followed = any(x.followed for x in inputs)
-        owners = {x.owner for x in inputs if x.symbol}
-        layer = place.layer
-        if place.module is None and not layer:
-            layer = next((x.owner for x in inputs if x.owner), "")
-        origin = Origin(layer, place.source, function, followed)
+        origin = _origin(function, place, inputs)
         held = {n: np.asarray(y) for n, y in enumerate(arrays) if str(y.dtype) in READABLE}
         sources = tuple(s for x in inputs for s in ([x.symbol] if x.symbol else x.sources))
         spelled = None
@@ -122,12 +134,12 @@ class Tape:
             shown = (attrs or {}) | numbers
             symbols = self._transcript.opaque(origin, feeds, list(held.values()), shown, kind)
         by_number = dict(zip(held, symbols, strict=True))
-        passes = followed and function != "stop_gradient" and kind != RANDOM
+        passes = origin.followed and function != "stop_gradient" and kind != RANDOM
         results = []
         for number, y in enumerate(arrays):
             value = Value(y.shape, str(y.dtype), by_number.get(number))
             value.followed = passes and _is_inexact(y)
-            value.owner = next(iter(owners)) if len(owners) == 1 else None
+            value.owner = _owner(inputs)
             results.append(value if value.symbol else replace(value, array=y, sources=sources))
         if any(y.followed for y in results):
             listeners = [gradients for _, gradients in spelled or ()]
@@ -172,6 +184,8 @@ class Tape:
                 graph.place(leaf.symbol).node.grad = graph.spool.add(sums.pop(leaf))
 
     def _pull_back(self, step: _Step, grads: dict[int, Array]) -> dict[int, Array]:
+        if step.kernel is None:
+            return self._move_back(step, grads)
         wanted = tuple(number for number, x in enumerate(step.inputs) if x.followed)
         try:
             found = step.kernel.backward([self.read(x) for x in step.inputs], wanted, grads)
@@ -185,6 +199,29 @@ class Tape:
             for number, term in terms.items():
                 step.listeners[result].outgoing(f"x{number}", term)
         return terms
+
+    def _move_back(self, step: _Step, grads: dict[int, Array]) -> dict[int, Array]:
+        given = {x.symbol: self.read(x) for x in step.inputs if x.symbol}
+        wanted = {x.symbol: n for n, x in enumerate(step.inputs) if x.symbol and x.followed}
+        results = [y for number in grads if (y := step.results[number].symbol)]
+        for symbol in in_order(results, given.__contains__):
+            if symbol.op is None and symbol not in given:
+                given[symbol] = self._transcript.load(symbol)
+        found = replay(results, given, list(grads.values()), wanted).gradients
+        return {number: round_to(found[x], x.dtype) for x, number in wanted.items()}
+
+
+def _origin(function: str, place: Place, inputs: Sequence[Value]) -> Origin:
+    """Where nothing else names the layer, the parameters that a step takes do."""
+    layer = place.layer
+    if place.module is None and not layer:
+        layer = next((x.owner for x in inputs if x.owner), "")
+    return Origin(layer, place.source, function, any(x.followed for x in inputs))
+
+
+def _owner(inputs: Sequence[Value]) -> str | None:
+    owners = {x.owner for x in inputs if x.symbol}
+    return owners.pop() if len(owners) == 1 else None
 
 
 def _is_inexact(array: Any) -> bool:
