@@ -25,6 +25,8 @@ def watch_op(sighting: Sighting, y: Tensor, gradients: Gradients) -> None:
         if node is not None:
             node._register_post_hook(hook)
 
+    if op.name == "concat":  # Paddle refuses the list that a hook on its node would return
+        return
     # A node's hook comes too late for this: many kernels overwrite the incoming gradient.
     y.register_hook(gradients.incoming)
     names, node = sighting.order or op.inputs, y.grad_fn
