@@ -7,6 +7,7 @@ from itertools import takewhile
 
 from opspec.files import InputError
 from opspec.ops import OPS
+from opspec.spec.dtypes import FLOATS
 from opspec.spec.inputs import Role
 from opspec.trace.calls import CONSTANT, INPUT, LOSS, OUTPUT, PARAMETER, Node, Stored
 from opspec.trace.reader import TraceFile
@@ -187,7 +188,8 @@ def _names(nodes: list[Node]) -> dict[Node, str]:
     calls = [node for node in nodes if node.is_call or node.op in (INPUT, OUTPUT)]
     ops: dict[str | None, set[str]] = defaultdict(set)
     for call in calls:
-        ops[call.layer].add(call.title)
+        if call.outputs["y"].dtype in FLOATS:  # a norm also counts its batches
+            ops[call.layer].add(call.title)
     parents = {
         layer[:end] for layer in ops if layer for end in range(len(layer)) if layer[end] == "."
     }
@@ -199,7 +201,7 @@ def _names(nodes: list[Node]) -> dict[Node, str]:
             names[call] = f"the {call.op}"
         elif not call.layer:
             names[call] = f"{call.title} #{counts[call.title]}"
-        elif len(ops[call.layer]) > 1 or call.layer in parents:
+        elif ops[call.layer] != {call.title} or call.layer in parents:
             names[call] = f"{call.layer} [{call.title}]"
         else:
             names[call] = call.layer

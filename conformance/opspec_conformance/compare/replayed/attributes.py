@@ -7,12 +7,11 @@ import numpy as np
 from opspec.graph.replay import op_of
 from opspec.graph.symbols import Symbol
 from opspec.spec.dtypes import Array
-from opspec.trace.calls import Link
 from opspec_conformance.compare.replayed.findings import NOTE, Finding
 from opspec_conformance.compare.replayed.goals import End, Goal
 from opspec_conformance.compare.replayed.guesses import attribute_in_words
 from opspec_conformance.compare.replayed.matching import Matcher
-from opspec_conformance.compare.replayed.model import Model, root, size
+from opspec_conformance.compare.replayed.model import Model, operands, root, size
 from opspec_conformance.compare.values import explain, same_weights
 
 _NUMBERS_AND_STATE = ("eps", "momentum", "unbiased")
@@ -51,28 +50,20 @@ def hidden_by_results(matcher: Matcher) -> Iterator[Finding]:
                     yield Finding("weights", f"{name} {explain(*arrays)}", a, b)
 
 
-def carried_state(matcher: Matcher) -> Iterator[tuple[Symbol, Symbol]]:
-    """The running statistics that matched calls have updated, on each side."""
-    for a, b in _same_calls(matcher):
-        for name in op_of(a).state:
-            ours = matcher.a.program.symbols.get(Link(matcher.a.node(a), name))
-            theirs = matcher.b.program.symbols.get(Link(matcher.b.node(b), name))
-            if ours and theirs:
-                yield ours, theirs
-
-
-def hidden_by_zeros(matcher: Matcher) -> Iterator[Goal]:
+def hidden_by_zeros(matcher: Matcher, seen: set[Symbol]) -> Iterator[Goal]:
     """Weights that start at 0 make any input give the same result, so the inputs must match."""
     for a, b in _same_calls(matcher):
-        inputs = [
-            [x for x in y.inputs if x in m.varying] for m, y in ((matcher.a, a), (matcher.b, b))
-        ]
-        if any(len(found) != 1 for found in inputs) or root(inputs[1][0]) in matcher.matches:
+        ours = [x for x in operands(a) if x in matcher.a.varying]
+        theirs = [x for x in operands(b) if x in matcher.b.varying]
+        if b in seen or len(ours) != 1 or len(theirs) != 1:
             continue
-        (ours,), (theirs,) = inputs
-        if size(ours) == size(theirs) and _is_muted(matcher.a, a) and _is_muted(matcher.b, b):
+        seen.add(b)
+        match = matcher.matches.get(root(theirs[0]))
+        if (match and root(ours[0]) in (match.a, *match.twins)) or size(ours[0]) != size(theirs[0]):
+            continue
+        if _is_muted(matcher.a, a) and _is_muted(matcher.b, b):
             title = f"the input of {matcher.a.name(a)}"
-            pairs = (ours, matcher.a), (theirs, matcher.b)
+            pairs = (ours[0], matcher.a), (theirs[0], matcher.b)
             yield Goal(*(End(x, model.node(x), title, (0, "")) for x, model in pairs))
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from opspec.graph.symbols import Symbol
 from opspec.trace.calls import OUTPUT
 from opspec_conformance.compare.aligned.losses import other_losses
 from opspec_conformance.compare.replayed import attributes, opaque
@@ -69,9 +70,7 @@ class Comparison:
         self.goals = [(goal, agreement(self.matcher, goal)) for goal in goals]
         for goal in sorted([*arguments, *goals], key=lambda x: b.position[x.b.symbol]):
             self._settle(goal)
-        while hidden := [x for x in attributes.hidden_by_zeros(self.matcher) if self._is_new(x)]:
-            for goal in hidden:
-                self._settle(goal)
+        self._look_behind_zeros()
         self.findings += self.repairs.findings
         self.findings += attributes.hidden_by_results(self.matcher)
         self.findings += opaque.unjudged(self.matcher, self._opaque)
@@ -80,12 +79,12 @@ class Comparison:
         self._account()
         self._gradients()
 
-    _settled: frozenset[object] = frozenset()
-
-    def _is_new(self, goal: Goal) -> bool:
-        is_new = goal.b.symbol not in self._settled
-        self._settled |= {goal.b.symbol}
-        return is_new
+    def _look_behind_zeros(self) -> None:
+        seen: set[Symbol] = set()
+        while hidden := list(attributes.hidden_by_zeros(self.matcher, seen)):
+            for goal in hidden:
+                if not agreement(self.matcher, goal):
+                    self.repairs.settle(goal)
 
     def _match(self) -> None:
         matcher, updates = self.matcher, Updates(self.matcher)
@@ -108,8 +107,7 @@ class Comparison:
             known = len(self.repairs.findings)
             self.repairs.settle(goal)
             for number, found in enumerate(self.repairs.findings[known:], known):
-                is_at_end = found.message.startswith(("it is fed", "its input"))
-                if is_at_end and found.a is not None and not self.models[0].consumers[found.a]:
+                if found.is_at_a_result:
                     self.repairs.findings[number] = replace(found, layer=goal.a.title)
 
     def _despite_agreement(self, goal: Goal, layout: Layout) -> Iterator[Finding]:
@@ -119,13 +117,13 @@ class Comparison:
             message = f"it is arranged differently, as {list(a.shape)} against {list(b.shape)}"
             yield Finding(NOTE, message, a, b, layer=goal.a.title)
         stretch = self.matcher.stretch(a, b, layout)
-        if max(part.length for part in stretch.parts) > LONGEST_WITH_SLACK:
-            if any("16" in leaf.dtype for _, leaf in rounded_tensors(stretch)):
-                message = (
-                    "the two sides share no value on a long way to it, where rounded weights could "
-                    "hide a mistake: record both in float32"
-                )
-                yield Finding(UNDECIDED, message, a, b, layer=goal.a.title)
+        is_long = max(part.length for part in stretch.parts) > LONGEST_WITH_SLACK
+        if is_long and any("16" in leaf.dtype for _, leaf in rounded_tensors(stretch)):
+            message = (
+                "the two sides share no value on a long way to it, where rounded weights could "
+                "hide a mistake: record both in float32"
+            )
+            yield Finding(UNDECIDED, message, a, b, layer=goal.a.title)
 
     def _unpaired(self, model: Model, outputs: list[End], losses: list[End]) -> Iterator[Finding]:
         taken = {end for goal, _ in self.goals for end in (goal.a, goal.b)}
@@ -152,10 +150,11 @@ class Comparison:
 
     def _account(self) -> None:
         matches = self.matcher.matches.values()
+        common = sum(not match.forced for match in matches)
         agreed = sum(layout is not None for _, layout in self.goals)
         self.checked.append(
-            f"both graphs replayed in float64: {counted(sum(not x.forced for x in matches), 'value')}"
-            f" in common, and {agreed:,} of {counted(len(self.goals), 'result')} the same"
+            f"both graphs replayed in float64: {counted(common, 'value')} "
+            f"in common, and {agreed:,} of {counted(len(self.goals), 'result')} the same"
         )
         if gaps := [x.gap for x in matches if x.gap and not x.forced]:
             self.checked.append(

@@ -21,3 +21,5 @@ class Finding:
     causes: tuple[str, ...] = ()
     backward: bool = False
     layer: str | None = None
+    # Whether nothing but the model's result takes the value.
+    is_at_a_result: bool = False

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from opspec.graph.symbols import Symbol
-from opspec.trace.calls import INPUT, LOSS, OUTPUT, Link, Node
+from opspec.trace.calls import INPUT, LOSS, OPAQUE, OUTPUT, Link, Node
 from opspec_conformance.compare.replayed import layouts
 from opspec_conformance.compare.replayed.layouts import Layout
 from opspec_conformance.compare.replayed.matching import Matcher
@@ -105,12 +105,13 @@ def agreement(matcher: Matcher, goal: Goal) -> Layout | None:
         is_rounding = not matcher.is_in_doubt(stretch) and matcher.slack.explains(stretch)
         if not (is_rounding or is_lost_in_float64(stretch)):
             return None
-    return layout if is_usual(matcher, layout, a, b) else None
+    return layout if is_usual(matcher, layout, goal) else None
 
 
-def is_usual(matcher: Matcher, layout: Layout, a: Symbol, b: Symbol) -> bool:
+def is_usual(matcher: Matcher, layout: Layout, goal: Goal) -> bool:
     """Channels may be first or last. Any other order must be one that the inputs have too."""
-    if layout.keeps_order:
+    a, b = goal.a.symbol, goal.b.symbol
+    if layout.keeps_order or goal.a.node.op not in (OUTPUT, OPAQUE):
         return True
     if layout.order is not None:
         return False

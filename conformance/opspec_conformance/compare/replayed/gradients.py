@@ -120,7 +120,7 @@ class Stops:
                 lifted.add(stop)
                 wrong, apart = still_wrong, still_apart
         if wrong:
-            # No stop explains it. Formulas may also differ in their slope at a kink, or be stops in a row.
+            # No one stop explains it. Two formulas may also differ in their slope at a tie.
             last = self._matcher.a.in_order(wrong)[-1]
             kind = "wiring" if self._is_cut_off(last) else UNDECIDED
             message = "its gradient differs, though the results agree: look for a detach after it"

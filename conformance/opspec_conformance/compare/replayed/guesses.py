@@ -143,9 +143,10 @@ def copied_weights(stretch: Stretch) -> Iterator[list[Guess]]:
     for ours in a.leaves:
         found = []
         for theirs in b.leaves:
-            if size(ours) == size(theirs) and a.model.is_weight(ours) == b.model.is_weight(theirs):
-                if size(ours) > 1 or a.model.kind(ours) == INPUT:
-                    found += _copies(stretch, ours, theirs)
+            is_alike = a.model.is_weight(ours) == b.model.is_weight(theirs)
+            is_number = size(ours) == 1 and a.model.is_weight(ours)
+            if size(ours) == size(theirs) and is_alike and not is_number:
+                found += _copies(stretch, ours, theirs)
         yield [guess for _, guess in sorted(found, key=lambda one: one[0])]
 
 
@@ -215,7 +216,7 @@ def other_operands(stretch: Stretch, part: Part) -> Iterator[Guess]:
 
         for number, name, x in present:
             kind = "weights" if name in op.parameters else "wiring"
-            if name in op.optional and name not in op.state:
+            if op.name in OPS and name in op.optional and name not in op.state:
                 message = f"{name} is present only in {part.model.label}"
                 yield guess({number: lambda _: None}, kind, message)
             if x.dtype == "bool":

@@ -86,8 +86,10 @@ def exact(a: Array, b: Array) -> Layout | None:
         is_close = np.allclose(found, wanted, 1e-8, 1e-8 * slack, equal_nan=True)
         if is_close and are_equal(layout(a), b):
             return layout
-    if a.dtype.kind != "f" or b.dtype.kind != "f":
-        return None  # masks and labels hold the same few values by chance
+    # Masks and labels hold the same few values by chance. With the same axes, the order is wrong.
+    same_axes = sorted(_squeezed(a.shape)) == sorted(_squeezed(b.shape))
+    if same_axes or a.dtype.kind != "f" or b.dtype.kind != "f":
+        return None
     first, second = np.argsort(a, axis=None), np.argsort(b, axis=None)
     order = np.empty_like(first)
     order[second] = first

@@ -200,6 +200,8 @@ class Matcher:
             return None
         fresh = (a for a, _ in ranked if is_floating(a) and a not in self.of_a and a not in given)
         for a, layout, gap in self._near(_first(fresh, _MOST_NEAR), array):
+            if not self._allows(a, b, layout):
+                continue
             if self._is_rounding(self.stretch(a, b, layout, value, given), not given):
                 return self._with_fold(Match(a, layout, gap), b, value, given)
             if OPAQUE in (self.a.kind(a), self.b.kind(b)):
@@ -220,10 +222,12 @@ class Matcher:
 
     def _exactly(self, a: Symbol, b: Symbol, array: Array) -> Layout | None:
         layout = layouts.exact(self.a.value(a), array)
-        if layout and self.b.kind(b) == INPUT and a.shape == b.shape:
-            # An input with its elements in another order is another input.
-            return layout if layout.keeps_order or layout.moves_channels() else None
-        return layout
+        return layout if layout and self._allows(a, b, layout) else None
+
+    def _allows(self, a: Symbol, b: Symbol, layout: Layout) -> bool:
+        """An input with its elements in another order is another input."""
+        is_input = self.b.kind(b) == INPUT and a.shape == b.shape
+        return not is_input or layout.keeps_order or layout.moves_channels()
 
     def _near(self, symbols: list[Symbol], array: Array) -> list[tuple[Symbol, Layout, float]]:
         found = []

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -18,14 +17,9 @@ from opspec_conformance.compare.replayed.numbers import Number, fit, numbers_in,
 from opspec_conformance.compare.replayed.slack import Slack
 from opspec_conformance.compare.replayed.stretch import Edit, Part, Stretch
 from opspec_conformance.compare.replayed.wording import (
-    between,
-    listed,
     meaning_of,
-    start_in_words,
     use_of,
-    what_runs,
 )
-from opspec_conformance.compare.values import explain
 
 # Each guess replays the stretch.
 _LONGEST = 12 * PRODUCT_STEP
@@ -110,11 +104,10 @@ class _Search:
             for guess in self._variations():
                 if self._agrees(_edits([*attributes, guess])):
                     return [x.finding() for x in (*attributes, guess)]
-        if len(self.stretch.a.calls) == 1:
-            for guess in self._variations():
-                if _size(self.stretch, guess.edits) < _LEFT_OVER * self.gap:
-                    if found := self._number(guess.edits):
-                        return [guess.finding(), *found]
+        for guess in self._variations() if len(self.stretch.a.calls) == 1 else ():
+            is_closer = _size(self.stretch, guess.edits) < _LEFT_OVER * self.gap
+            if is_closer and (found := self._number(guess.edits)):
+                return [guess.finding(), *found]
         return []
 
     def _number(self, edits: Sequence[Edit]) -> list[Finding]:
@@ -128,7 +121,11 @@ class _Search:
             others = [x for x in rounded if (x.symbol, x.attribute) != key]
             for value in self._values_of(suspect, others, edits):
                 moved = abs(value - suspect.value) > suspect.slack
-                if moved and self._agrees([*edits, suspect.set_to(value)]):
+                tried = (
+                    [*edits, suspect.set_to(x)] for x in (value, 4 * value - 3 * suspect.value)
+                )
+                # A limit that the data never reaches fits any value.
+                if moved and self._agrees(next(tried)) and not self._agrees(next(tried)):
                     return [_number_finding(stretch, suspect, value)]
         return []
 
@@ -205,52 +202,3 @@ def _other_input(stretch: Stretch) -> Finding | None:
         ours = stretch.a.result()
         theirs = stretch.layout.undo(stretch.b.result(), ours.shape)
     return guesses.input_finding(stretch, root(stretch.a.end), ours, theirs)
-
-
-def described(stretch: Stretch) -> Finding:
-    """What each side does in a stretch whose cause is not known, and how the results differ."""
-    a, b = stretch.parts
-    effect = f"the result {_effect(stretch)}"
-    lone = [part for part in stretch.parts if part.calls]
-    if len(lone) == 1:
-        (part,) = lone
-        label, ends = part.model.label, (part.calls[-1], None)
-        message = f"{what_runs(part)} runs only in {label}, {between(part)}; {effect}"
-        if len(part.starts) > 1 or start_in_words(a) == start_in_words(b) or a.starts or b.starts:
-            return Finding("wiring", message, *ends[:: 1 if part is a else -1], side=label)
-    if not lone:
-        users = [part.model.user(part.end) for part in stretch.parts]
-        ours, theirs = (np.sort(part.result(), axis=None) for part in stretch.parts)
-        if ours.shape == theirs.shape and np.allclose(ours, theirs, 1e-9, 0, equal_nan=True):
-            message = f"its input, from {start_in_words(a)}, is arranged differently: it {_effect(stretch)}"
-        else:
-            message = f"it is fed by {start_in_words(a)} in A, but by {start_in_words(b)} in B"
-        return Finding("wiring", message, *users)
-    runs = [what_runs(part) for part in stretch.parts]
-    kinds = [[part.model.kind(x) for x in part.calls] for part in stretch.parts]
-    work = (
-        f"both run {runs[0]}" if kinds[0] == kinds[1] else f"A runs {runs[0]} and B runs {runs[1]}"
-    )
-    found = Finding("function", f"{between(a)}, {work}; {effect}", _last(a), _last(b))
-    own = [
-        [use_of(p, x)[1] for p, x in stretch.unshared if p is part and size(x) > 1]
-        for part in (a, b)
-    ]
-    if all(own):
-        held = f"A's {listed(own[0])} and B's {listed(own[1])} hold other values"
-        return replace(found, message=f"{found.message}; {held}")
-    return found
-
-
-def _last(part: Part) -> Symbol:
-    return (part.calls or [part.end])[-1]
-
-
-def _effect(stretch: Stretch) -> str:
-    try:
-        ours, theirs = stretch.a.result(), stretch.b.result()
-    except NoValue:
-        return "cannot be computed on one side"
-    if ours.size == theirs.size and stretch.layout.shape == theirs.shape:
-        theirs = stretch.layout.undo(theirs, ours.shape)
-    return explain(ours, theirs)

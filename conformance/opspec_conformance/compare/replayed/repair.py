@@ -15,6 +15,7 @@ from opspec.spec.dtypes import Array
 from opspec.trace.calls import OPAQUE
 from opspec_conformance.compare.replayed import layouts
 from opspec_conformance.compare.replayed.closeness import are_equal, is_uniform
+from opspec_conformance.compare.replayed.describing import described
 from opspec_conformance.compare.replayed.findings import Finding
 from opspec_conformance.compare.replayed.goals import Goal, agreement, is_usual
 from opspec_conformance.compare.replayed.layouts import Layout
@@ -31,14 +32,14 @@ from opspec_conformance.compare.replayed.model import (
     size,
     step,
 )
-from opspec_conformance.compare.replayed.naming import causes_of, described
+from opspec_conformance.compare.replayed.naming import causes_of
 from opspec_conformance.compare.replayed.stretch import Stretch
 
 # How far from the last matches a difference is looked for, and how far a trial follows B.
 _REACHES = (2.5 * PRODUCT_STEP, 6 * PRODUCT_STEP, 15 * PRODUCT_STEP)
 _TRIAL_REACH = 4 * PRODUCT_STEP
 _MOST_TRIALS = 400
-_CORRELATED = 0.5
+_CORRELATED, _PLAINLY_CORRELATED = 0.5, 0.95
 
 Candidate = tuple[Symbol, Symbol, Layout]
 
@@ -120,17 +121,17 @@ class Repairs:
             yield Layout.plain(ours.shape)
             return
         closest, alike = layouts.closest(ours, theirs)
+        options = [closest] * (alike > _CORRELATED)
         is_same = are_equal(closest(ours), theirs)
-        if alike > _CORRELATED and not is_same:
-            yield closest
-        if alike <= _CORRELATED or is_same or not closest.keeps_order:
-            shaped = sorted(ours.shape) == sorted(theirs.shape)
-            for layout in (
-                layouts.fitting(ours.shape, theirs.shape)[:3] if shaped or not is_same else ()
-            ):
-                is_plausible = layout.keeps_order or layout.moves_channels() or a.shape != b.shape
-                if is_plausible and not are_equal(layout(ours), theirs):
-                    yield layout
+        if is_same or alike < _PLAINLY_CORRELATED:
+            # The steps that follow may not mind a wrong order, so the usual ones come first.
+            usual = layouts.fitting(ours.shape, theirs.shape)[:3]
+            if a.shape == b.shape:
+                usual = [x for x in usual if x.keeps_order or x.moves_channels()]
+            options = usual * (not is_same or sorted(a.shape) == sorted(b.shape)) + options
+        for layout in {(x.split, x.axes): x for x in options}.values():
+            if not are_equal(layout(ours), theirs):
+                yield layout
 
     def _trial(
         self, a: Symbol, b: Symbol, layout: Layout, goal: Goal
@@ -173,14 +174,14 @@ class Repairs:
             layout = layouts.exact(self.matcher.a.value(goal.a.symbol), array)
         except NoValue:
             return False
-        return layout is not None and is_usual(self.matcher, layout, goal.a.symbol, goal.b.symbol)
+        return layout is not None and is_usual(self.matcher, layout, goal)
 
     def _go_on(self, a: Symbol, b: Symbol, layout: Layout, later: dict[Symbol, Match]) -> None:
         matcher = self.matcher
         if (a, b) not in self._known:
             self._known[a, b] = layout
             stretch = matcher.stretch(a, b, layout)
-            self.findings += causes_of(stretch, matcher.slack) or [described(stretch)]
+            self.findings += causes_of(stretch, matcher.slack) or [self._described(stretch)]
         # A value that is shared has other users, which may be right to take it as it is.
         if root(b) not in matcher.matches and not is_view(b):
             matcher.retry_after(b)
@@ -202,10 +203,18 @@ class Repairs:
                     self.given_up.append((goal, a))
                     return
         stretch = self._whole(goal)
+        starts = [matcher.matches[x] for x in stretch.b.starts]
+        if any(x.layout.shape != y.shape for x, y in zip(starts, stretch.b.starts, strict=True)):
+            # A difference changed a shape, which B's later steps do not expect.
+            self.given_up.append((goal, stretch.a.starts[-1]))
+            return
         found = causes_of(stretch, matcher.slack)
-        self.findings += found or [described(stretch)]
+        self.findings += found or [self._described(stretch)]
         if not found and stretch.a.length > _REACHES[0]:
             self.given_up.append((goal, stretch.a.calls[0]))
+
+    def _described(self, stretch: Stretch) -> Finding:
+        return described(stretch, [self.matcher.matches[x].a for x in stretch.b.starts])
 
     def _whole(self, goal: Goal) -> Stretch:
         a, b = goal.a.symbol, goal.b.symbol

@@ -65,7 +65,7 @@ def rounded_tensors(stretch: Stretch) -> list[tuple[Part, Symbol]]:
 
 
 def is_lost_in_float64(stretch: Stretch) -> bool:
-    """Whether the ends are so small beside their terms that the replay's rounding is all of them."""
+    """Whether the ends are so small beside their terms that the replay's rounding shows."""
     gap, generator = stretch.gaps(), np.random.default_rng(0)
     if not np.isfinite(gap).all():
         return False
@@ -103,7 +103,7 @@ def _noise(stretch: Stretch, edits: Sequence[Edit], gap: Array) -> tuple[float, 
 
 
 def _size(dtype: str) -> float:
-    """Of the noise. One rounding has a deviation of 0.43 u, and folding in float32 takes several."""
+    """Of the noise. A rounding has a deviation of 0.43 u, and a fold in float32 takes several."""
     u = FORMATS[dtype].u
     return u / 2 if u > _SINGLE else 2 * u
 

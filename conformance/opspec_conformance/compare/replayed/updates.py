@@ -1,4 +1,4 @@
-"""Weights that an optimiser changed between two passes. It is not recorded, so steps go by value."""
+"""Weights that an optimiser changed between passes. It is not recorded, so steps go by value."""
 
 from collections.abc import Iterator
 from itertools import pairwise

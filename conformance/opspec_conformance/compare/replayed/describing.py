@@ -1,0 +1,72 @@
+"""What each side does in a stretch whose cause is not known, and how the results differ."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from opspec.graph.symbols import Symbol
+from opspec_conformance.compare.replayed.findings import Finding
+from opspec_conformance.compare.replayed.model import NoValue, is_view, size
+from opspec_conformance.compare.replayed.stretch import Part, Stretch
+from opspec_conformance.compare.replayed.wording import (
+    between,
+    listed,
+    start_in_words,
+    use_of,
+    what_runs,
+)
+from opspec_conformance.compare.values import explain
+
+
+def described(stretch: Stretch, starts_of_b: Sequence[Symbol]) -> Finding:
+    """`starts_of_b` are the values of A that B's part starts from."""
+    a, b = stretch.parts
+    working = [part for part in stretch.parts if part.calls]
+    other_starts = [a.model.name(x) for x in starts_of_b if x not in a.starts]
+    if not working:
+        return _other_operand(stretch, other_starts)
+    effect = f"the result {_effect(stretch)}"
+    if len(working) == 1 and not other_starts:
+        (part,) = working
+        message = f"{what_runs(part)} runs only in {part.model.label}, {between(part)}; {effect}"
+        ends = (part.calls[-1], None) if part is a else (None, part.calls[-1])
+        return Finding("wiring", message, *ends, side=part.model.label)
+    kinds = [[part.model.kind(x) for x in part.calls] for part in stretch.parts]
+    runs = [what_runs(part) for part in stretch.parts]
+    work = f"A runs {runs[0]} and B runs {runs[1]}"
+    clauses = [f"{between(a)}, {f'both run {runs[0]}' if kinds[0] == kinds[1] else work}"]
+    clauses += [f"B takes {listed(other_starts)} there"] * bool(other_starts)
+    own = [_own_weights(stretch, part) for part in stretch.parts]
+    clauses += [f"A's {own[0]} and B's {own[1]} hold other values"] * all(own)
+    ends = tuple((part.calls or [part.end])[-1] for part in stretch.parts)
+    return Finding("function", "; ".join([*clauses, effect]), *ends)
+
+
+def _other_operand(stretch: Stretch, other_starts: list[str]) -> Finding:
+    """Neither side computes anything: they only pass on shared values."""
+    start, users = start_in_words(stretch.a), [part.model.user(part.end) for part in stretch.parts]
+    is_result = users[0] is stretch.a.end or is_view(users[0])
+    ours, theirs = (np.sort(part.result(), axis=None) for part in stretch.parts)
+    if ours.shape == theirs.shape and np.allclose(ours, theirs, 1e-9, 0, equal_nan=True):
+        message = f"the result of {start} is arranged differently: it {_effect(stretch)}"
+        # The layer that rearranges it is at fault, and not the one that takes it.
+        if stretch.a.nodes and stretch.a.model.node(stretch.a.end).layer:
+            users = [part.end for part in stretch.parts]
+    else:
+        message = f"it is fed by {start} in A, but by {listed(other_starts)} in B"
+    return Finding("wiring", message, *users, is_at_a_result=is_result)
+
+
+def _own_weights(stretch: Stretch, part: Part) -> str:
+    leaves = [x for owner, x in stretch.unshared if owner is part and size(x) > 1]
+    return listed([use_of(part, x)[1] for x in leaves]) if leaves else ""
+
+
+def _effect(stretch: Stretch) -> str:
+    try:
+        ours, theirs = stretch.a.result(), stretch.b.result()
+    except NoValue:
+        return "cannot be computed on one side"
+    if ours.size == theirs.size and stretch.layout.shape == theirs.shape:
+        theirs = stretch.layout.undo(theirs, ours.shape)
+    return explain(ours, theirs)
