@@ -112,27 +112,18 @@ def _traces(
     json: Path | None,
     html: Path | None,
 ) -> NoReturn:
-    from opspec.trace.reader import TraceFile
-    from opspec_conformance.compare.audit import Auditor, audit_report
+    from opspec_conformance.compare.audit import Auditor
     from opspec_conformance.compare.replaying import Replayer
     from opspec_conformance.compare.report import as_html, as_json, as_lines
     from opspec_conformance.compare.results import CompareReport
-    from opspec_conformance.compare.side import Side
-    from opspec_conformance.compare.traces import compare_sides
+    from opspec_conformance.compare.traces import report_on
 
     with ExitStack() as stack:
-        sides = [
-            Side(label, stack.enter_context(TraceFile(Path(file))))
-            for label, file in zip("AB", files, strict=False)
-        ]
         backend = Replayer(stack.enter_context(worker)) if worker else None
         progress = stack.enter_context(Progress())
         auditor = Auditor(backend, ("tf32",) if tf32 else (), progress.begin, accept)
         try:
-            if len(sides) == 1:
-                report = audit_report(sides[0], auditor)
-            else:
-                report = compare_sides(sides[0], sides[1], auditor)
+            report = report_on(files, auditor)
         except KeyboardInterrupt:
             report = CompareReport(files, [], [], [], ["all, as the run was interrupted"])
 

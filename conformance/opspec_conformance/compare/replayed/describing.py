@@ -20,7 +20,7 @@ from opspec_conformance.compare.values import explain
 
 def described(stretch: Stretch, starts_of_b: Sequence[Symbol]) -> Finding:
     """`starts_of_b` are the values of A that B's part starts from."""
-    a, b = stretch.parts
+    a = stretch.a
     working = [part for part in stretch.parts if part.calls]
     other_starts = [a.model.name(x) for x in starts_of_b if x not in a.starts]
     if not working:
