@@ -3,6 +3,7 @@
 A recorder gives its own functions' arguments the names that these rules read.
 """
 
-from opspec.lowering import activations, layers, moves, pointwise, reductions
+from opspec.lowering import activations, layers, moves, pointwise, reductions, sampling
 
 RULES = pointwise.RULES | activations.RULES | moves.RULES | reductions.RULES | layers.RULES
+RULES |= sampling.RULES

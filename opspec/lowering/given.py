@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from opspec.errors import SpecError
 from opspec.graph.spelling import NotSpelled, Operand, cast
 from opspec.graph.symbols import Symbol
 from opspec.spec.dtypes import FLOATS, HALVES
@@ -37,7 +38,13 @@ Rule = Callable[[Given], Symbol | Sequence[Symbol | None]]
 
 def by_rule(rule: Rule, given: Given) -> list[Any]:
     """A symbol or None for each result."""
-    found = rule(given)
+    try:
+        found = rule(given)
+    except SpecError:
+        raise
+    except (LookupError, ValueError, TypeError, AttributeError, ArithmeticError) as error:
+        # A form that the rule was not written for must not stop the user's model.
+        raise NotSpelled from error
     symbols = [found] if isinstance(found, Symbol) else list(found)
     pairs = list(zip(symbols, given.results, strict=False))
     if any(symbol and symbol.shape != like.shape for symbol, like in pairs):

@@ -19,7 +19,9 @@ def _added_product(left: str, right: str, a: Given) -> Symbol:
     x, weight, dtype = a.get(left), a.get(right), a.y.dtype
     if x.ndim == weight.ndim == 2 and a.x.shape == weight.shape[1:] and a.alpha == a.beta == 1:
         return apply("linear", x, apply("transpose", weight, axes=(1, 0)), a.x)
-    y = tensor(scaled(_product(x, weight, dtype), a.alpha, dtype), dtype)
+    y = _product(x, weight, dtype)
+    y = apply("sum", y, axes=[0]) if y.ndim > len(a.y.shape) else y
+    y = tensor(scaled(y, a.alpha, dtype), dtype)
     return y if a.beta == 0 else arithmetic("add", dtype, y, scaled(a.x, a.beta, dtype))
 
 
@@ -120,6 +122,7 @@ RULES: dict[str, Rule] = {
     "addmm": partial(_added_product, "mat1", "mat2"),
     "addmv": partial(_added_product, "mat", "vec"),
     "baddbmm": partial(_added_product, "batch1", "batch2"),
+    "addbmm": partial(_added_product, "batch1", "batch2"),
     "convolution": _convolution,
     "batch_norm": _batch_norm,
     "layer_norm": _layer_norm,

@@ -35,6 +35,7 @@ _REDUCTIONS = {
     "prod": "mul",
 }
 _REDUCTIONS |= {"amax": "max", "amin": "min"}
+_NEUTRAL = {"add": 0.0, "mul": 1.0, "max": -np.inf, "min": np.inf}
 
 
 def _view(a: Given) -> Symbol:
@@ -102,15 +103,30 @@ def _gather(a: Given) -> Symbol:
     )
 
 
+def _scattered(
+    x: Symbol, index: Symbol, values: Symbol, axis: int, reduce: str | None, include_self: bool
+) -> Symbol:
+    def scatter(into: Symbol, what: Symbol | float, how: str | None) -> Symbol:
+        spread = filled(index.shape, what, into.dtype)
+        return apply("scatter", into, index, spread, axis=axis, reduce=how)
+
+    how = "add" if reduce == "mean" else _REDUCTIONS[reduce]
+    if x.dtype not in FLOATS and (reduce == "mean" or not include_self):
+        raise NotSpelled
+    y = scatter(x if include_self or not how else scatter(x, _NEUTRAL[how], None), values, how)
+    if reduce != "mean":
+        return y
+    counts = scatter(filled(x.shape, include_self, "int64"), 1, "add")
+    return apply("div", y, cast(apply("maximum", counts, 1), x.dtype))
+
+
 def _scatter(reduce: str | None, a: Given) -> Symbol:
     x, index, reduce = _ranked(a.x), _ranked(a.index), a.get("reduce", reduce)
-    if reduce not in _REDUCTIONS or not a.get("include_self", True):
-        raise NotSpelled
     source = a.get("src")
     values = _corner(_ranked(source), index, None) if source else None
     values = values or filled(index.shape, a.value, x.dtype)
     corner = _corner(x, index, a.dim)
-    y = apply("scatter", corner, index, values, axis=a.dim, reduce=_REDUCTIONS[reduce])
+    y = _scattered(corner, index, values, a.dim, reduce, a.get("include_self", True))
     if y.shape != x.shape:
         rest = [(0, whole - part) for whole, part in zip(x.shape, y.shape, strict=True)]
         inside = padded(filled(y.shape, True, "bool"), rest)
@@ -139,6 +155,15 @@ def _masked_select(a: Given) -> Symbol:
     both = apply("where", a.mask, a.x, a.x).shape
     x, mask = (_ranked(broadcast(one, both)) for one in (a.x, a.mask))
     return indexed(x, positions(mask, a.y.shape[0]))
+
+
+def _masked_scatter(a: Given) -> Symbol:
+    mask = viewed(broadcast(cast(a.mask, "bool"), a.y.shape), (-1,))
+    if 0 in a.source.shape:
+        return broadcast(a.x, a.y.shape)
+    turns = apply("sub", apply("cumsum", cast(mask, "int64"), axis=0), 1)
+    values = apply("take", viewed(a.source, (-1,)), turns, axis=0)
+    return apply("where", viewed(mask, a.y.shape), viewed(values, a.y.shape), a.x)
 
 
 def _embedding(a: Given) -> Symbol:
@@ -219,6 +244,7 @@ RULES: dict[str, Rule] = {
     "index_select": _index_select,
     "gather": _gather,
     "masked_select": _masked_select,
+    "masked_scatter": _masked_scatter,
     "nonzero": lambda a: apply("nonzero", cast(a.x, "bool"), count=a.y.shape[0]),
     "embedding": _embedding,
 }

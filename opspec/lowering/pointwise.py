@@ -3,7 +3,7 @@
 import math
 from functools import partial
 
-from opspec.graph.spelling import NotSpelled, arithmetic, cast, chosen, operand, scaled
+from opspec.graph.spelling import NotSpelled, arithmetic, cast, chosen, operand, scaled, tensor
 from opspec.graph.symbols import Symbol, apply
 from opspec.lowering.given import Given, Rule, promoted
 from opspec.spec.dtypes import FLOATS
@@ -60,6 +60,20 @@ def _clip(a: Given) -> Symbol:
     return apply("clip", cast(a.x, a.y.dtype), *limits)
 
 
+def _ignoring_nan(mirrored: bool, a: Given) -> Symbol:
+    """The larger operand, or `mirrored` the smaller. The first wins a tie."""
+    x, other = cast(a.x, a.y.dtype), cast(a.other, a.y.dtype)
+    wins = apply("less_equal", *((x, other) if mirrored else (other, x)))
+    return apply("where", apply("bitwise_or", wins, apply("not_equal", other, other)), x, other)
+
+
+def _copysign(a: Given) -> Symbol:
+    """The sign of a zero shows in its reciprocal."""
+    size, other = apply("abs", cast(a.x, a.y.dtype)), tensor(a.other, "float64")
+    below = (apply("less", x, 0.0) for x in (other, apply("div", 1.0, other)))
+    return apply("where", apply("bitwise_or", *below), apply("neg", size), size)
+
+
 RULES: dict[str, Rule] = {
     **{name: partial(_function, name) for name in FUNCTIONS},
     **{name: partial(_to_whole, name) for name in ("floor", "ceil", "round", "trunc")},
@@ -71,6 +85,9 @@ RULES: dict[str, Rule] = {
     **{f"logical_{n}": partial(_logical, f"bitwise_{n}") for n in ("and", "or", "xor", "not")},
     **{f"bitwise_{way}_shift": partial(_binary, f"shift_{way}") for way in ("left", "right")},
     "clamp": _clip,
+    "copysign": _copysign,
+    "fmax": partial(_ignoring_nan, False),
+    "fmin": partial(_ignoring_nan, True),
     "div": _div,
     "floor_divide": partial(_binary, "floor_div"),
     "remainder": partial(_binary, "mod"),

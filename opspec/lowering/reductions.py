@@ -3,9 +3,9 @@
 import math
 from functools import partial
 
-from opspec.graph.spelling import cast, viewed
+from opspec.graph.spelling import NotSpelled, cast, tensor, viewed, with_axis
 from opspec.graph.symbols import Symbol, apply
-from opspec.lowering.given import Given, Rule
+from opspec.lowering.given import Given, Rule, promoted
 
 
 def _ranked(a: Given, dtype: str | None = None) -> Symbol:
@@ -94,6 +94,22 @@ def _norm(a: Given) -> Symbol:
     return apply("where", is_zero, 0.0, root)
 
 
+def _distances(a: Given) -> Symbol:
+    gaps = apply("sub", with_axis(a.x, -2), with_axis(a.x2, -3))
+    return _norm(Given({"x": gaps, "ord": a.p, "dim": -1}, a.results))
+
+
+def _insertion_points(a: Given) -> Symbol:
+    """How many of the sorted values lie before each one. NaN comes last."""
+    if a.get("sorter"):
+        raise NotSpelled
+    right, dtype = a.right or a.get("side") == "right", promoted(a.x, a.self)
+    values, edges = with_axis(tensor(a.self, dtype), -1), cast(a.x, dtype)
+    edges = with_axis(edges, -2) if edges.ndim > 1 else edges
+    after = apply("less" if right else "less_equal", values, edges)
+    return apply("sum", cast(apply("bitwise_not", after), "int64"), axes=[-1])
+
+
 RULES: dict[str, Rule] = {
     **{name: partial(_plain, name) for name in ("sum", "mean", "prod")},
     **{name: partial(_logical, name) for name in ("any", "all")},
@@ -106,5 +122,7 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(("sort", "topk"), _sorted),
     "logsumexp": _logsumexp,
     "vector_norm": _norm,
+    "cdist": _distances,
+    "searchsorted": _insertion_points,
     "safe_softmax": _safe_softmax,
 }

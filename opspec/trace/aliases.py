@@ -5,7 +5,7 @@ import weakref
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,19 +28,28 @@ class _Entry:
     keeper: object  # a weak reference, or the tensor itself if it allows none
 
 
-class Aliases:
-    """`merged(new, written)` hears of each value that is made of an older one and a write."""
+class Write(NamedTuple):
+    place: Memory
+    symbol: Symbol
+    # Whether autodiff is unaware of it, as under `no_grad`.
+    is_silent: bool
 
-    def __init__(self, merged: Callable[[Symbol, Symbol], None] = lambda *_: None) -> None:
+
+class Aliases:
+    """`merged(old, new, write)` gives the value of a tensor after a write into its memory."""
+
+    def __init__(self, merged: Callable[[Symbol, Symbol, Write], Symbol]) -> None:
         self._entries: dict[int, _Entry] = {}
-        self._writes: dict[int, list[tuple[Memory, Symbol]]] = defaultdict(list)
+        self._writes: dict[int, list[Write]] = defaultdict(list)
         self._merged = merged
 
-    def assign(self, tensor: Any, symbol: Symbol, *, written: bool = False) -> None:
-        """With `written`, the tensors that share its memory change too."""
+    def write(self, tensor: Any, symbol: Symbol, *, is_silent: bool) -> None:
+        """The tensors that share its memory change too."""
+        if memory := memory_of(tensor):
+            self._writes[memory.block].append(Write(memory, symbol, is_silent))
+
+    def assign(self, tensor: Any, symbol: Symbol) -> None:
         memory, key, entries = memory_of(tensor), id(tensor), self._entries
-        if written and memory:
-            self._writes[memory.block].append((memory, symbol))
         try:
             keeper: object = weakref.ref(tensor, lambda _: entries.pop(key, None))
         except TypeError:
@@ -52,14 +61,14 @@ class Aliases:
         if entry is None or (memory := entry.memory) is None:
             return entry.symbol if entry else None
         writes = self._writes_to(memory)
-        for place, written in writes[entry.writes_seen :]:
-            if written.dtype == entry.symbol.dtype:
-                entry.symbol = _after_write(entry.symbol, memory, written, place)
-                self._merged(entry.symbol, written)
+        for write in writes[entry.writes_seen :]:
+            if write.symbol.dtype == (old := entry.symbol).dtype:
+                new = _after_write(old, memory, write.symbol, write.place)
+                entry.symbol = old if new is old else self._merged(old, new, write)
         entry.writes_seen = len(writes)
         return entry.symbol
 
-    def _writes_to(self, memory: Memory | None) -> list[tuple[Memory, Symbol]]:
+    def _writes_to(self, memory: Memory | None) -> list[Write]:
         return self._writes.get(memory.block, []) if memory else []
 
 

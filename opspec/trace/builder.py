@@ -147,7 +147,7 @@ def is_exact(symbol: Symbol) -> bool:
     """Whether every kernel gives the same bits: it moves data, or has nothing that could round."""
     if symbol.op is None:
         return symbol.array is not None
-    if symbol.op.name in ("put", "scatter", "where"):
+    if symbol.op.name in ("take", "gather", "put", "scatter", "where"):
         return symbol.attrs.get("reduce") is None
     dtypes = [symbol.dtype, *(x.dtype for x in symbol.inputs if x is not None)]
     return symbol.op.moves_data or not any("float" in dtype for dtype in dtypes)

@@ -110,6 +110,7 @@ class Lowering:
                     given[sibling] = f"result{number}"
             reached = [x for x in in_order([result], given.__contains__) if x in given]
             node.arguments = {given[symbol]: graph.place(symbol) for symbol in reached}
+            node.derived = not reached  # a constant, which no kernel's input can have changed
             once = [x for x in reached if list(self._arguments.values()).count(x) == 1]
             routes = {given[symbol]: (symbol, (given[symbol], [])) for symbol in once}
         return Gradients(graph, read, node, (result, steps), routes)

@@ -20,6 +20,10 @@ class Autodiff:
         """Whether it wants a gradient, even while autodiff is switched off."""
         return False
 
+    def has_history(self, tensor: Any) -> bool:
+        """Whether its gradient goes on to other tensors."""
+        return self.is_trained(tensor) and not tensor.is_leaf
+
     def made_by(self, tensor: Any) -> str | None:
         """The name of the function that made it, if that brings its own backward."""
         return None

@@ -1,5 +1,6 @@
 """The graph's value for each tensor that a call takes, checked against the tensor's elements."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -9,12 +10,13 @@ from opspec.graph.spelling import viewed
 from opspec.graph.symbols import Symbol, apply, in_order
 from opspec.runtime.frameworks import is_followed
 from opspec.spec.dtypes import FLOATS, Array
-from opspec.trace.aliases import Aliases
+from opspec.trace.aliases import Aliases, Write
 from opspec.trace.builder import Builder, Origin
 from opspec.trace.calls import CONSTANT, OPAQUE, PARAMETER, Stored, Summary
 from opspec.trace.totals import Totals
 from opspec.trace.writer import Spool
 
+UNSEEN_CODE = "code that the recorder did not see"
 UNSEEN_WRITE = "a write that the recorder could not follow"
 
 
@@ -47,7 +49,12 @@ class Values:
         self._of_this_pass.clear()
 
     def assign(self, tensor: Any, symbol: Symbol, *, written: bool = False) -> None:
-        self._aliases.assign(tensor, symbol, written=written)
+        if written:
+            is_silent = not (is_followed(tensor) or self._graph.is_followed(symbol))
+            old = self._aliases.find(tensor) if is_silent else None
+            self._aliases.write(tensor, symbol, is_silent=is_silent)
+            symbol = self._in_place_of(old, symbol) if old else symbol
+        self._aliases.assign(tensor, symbol)
         self._of_this_pass[symbol] = None
         if stored := self._graph.held(symbol):
             self._by_elements[stored.id] = symbol
@@ -94,11 +101,26 @@ class Values:
         if (outside := self._summary.outside) is not None:
             outside[function] = outside.get(function, 0) + 1
 
-    def _merged(self, symbol: Symbol, written: Symbol) -> None:
+    def _merged(self, old: Symbol, new: Symbol, write: Write) -> Symbol:
         graph = self._graph
-        followed = any(map(graph.is_followed, in_order([symbol], graph.is_announced)))
-        graph.announce([symbol], replace(graph.origin(written), followed=followed))
-        self._of_this_pass[symbol] = None
+        followed = not write.is_silent and any(map(graph.is_followed, (old, write.symbol)))
+        graph.announce([new], replace(graph.origin(write.symbol), followed=followed))
+        new = self._in_place_of(old, new) if write.is_silent else new
+        self._of_this_pass[new] = None
+        return new
+
+    def _in_place_of(self, old: Symbol, new: Symbol) -> Symbol:
+        """After a write that autodiff is unaware of, the gradient still goes to the old value."""
+        graph = self._graph
+        if not graph.is_followed(old) or old.info != new.info:
+            return new
+        if (array := graph.moved(new)) is None:
+            return new
+        finite = apply("where", apply("less", apply("abs", old), math.inf), old, 0.0)
+        symbol = apply("add", new, apply("sub", finite, apply("detach", finite)))
+        graph.announce([symbol], replace(graph.origin(new), followed=True))
+        graph.hold(symbol, array, derived=True)
+        return symbol
 
     def _as_followed(self, tensor: Any, symbol: Symbol) -> Symbol:
         """A tensor may start or stop wanting a gradient with no call that says so."""
@@ -124,6 +146,10 @@ class Values:
         return self._graph.output(node, "y", array)
 
     def _constant(self, tensor: Any, array: Array) -> Symbol:
+        if self.totals.autodiff.has_history(tensor):
+            self.count_outside(UNSEEN_CODE)
+            origin = Origin(self._layer, function=UNSEEN_CODE, followed=True)
+            return self._graph.output(self._graph.add(OPAQUE, origin, {}), "y", array)
         symbol = self._leaf(CONSTANT, array, is_followed(tensor))
         self.totals.of_value(tensor, self._graph.place(symbol).node)
         return symbol

@@ -1,7 +1,6 @@
 """Record a call of a kernel that is not one op."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -18,10 +17,11 @@ from opspec.trace.calls import RANDOM
 from opspec.trace.recording import Gradients, Recording, Seen
 from opspec_paddle.backend.arrays import dtype_name
 from opspec_paddle.recorder.gradients import overheard
-from opspec_paddle.recorder.kernels import arithmetic, layers, moves
+from opspec_paddle.recorder.kernels import activations, arithmetic, layers, moves, sampling
 
-KERNELS = arithmetic.KERNELS | moves.KERNELS | layers.KERNELS
-_DRAWS = ("uniform", "gaussian", "rand", "bernoulli", "multinomial", "poisson", "gumbel", "rrelu")
+KERNELS = arithmetic.KERNELS | moves.KERNELS | layers.KERNELS | sampling.KERNELS
+KERNELS |= activations.KERNELS
+_DRAWS = ("uniform", "gaussian", "rand", "bernoulli", "multinomial", "poisson")
 # Their tensors give only a size or a number.
 _MAKERS = ("shape", "shape64", "numel", "full", "arange", "linspace", "eye", "empty", "empty_like")
 
@@ -63,6 +63,7 @@ class Lowered:
         in_place = name.endswith("_") and not name.endswith("__")
         self._name = name[:-1] if in_place and name not in KERNELS else name
         written = args[:1] if in_place or name == "_setitem_dygraph" else kwargs.get("out")
+        written = args[1:2] if name == "assign_out_" else written
         self._written = list(tensors_in(written))
         self._kernel = KERNELS.get(self._name)
         try:
@@ -82,10 +83,13 @@ class Lowered:
         """`taken` is what `original` does to each tensor before the kernel gets it."""
         run = partial(original, *self._args, **self._kwargs)
         if self._name == "dropout":
-            return self._dropout(run)
+            return self._dropout(original)
         if self._name.startswith(_DRAWS):
-            result = run()
-            Seen(self._recording, self._function, {}).opaque(tensors_in(result), None, RANDOM)
+            odds = self._name in ("bernoulli", "multinomial", "poisson")
+            seen = Seen(
+                self._recording, self._function, self._tensors if odds else {}, self._written
+            )
+            seen.opaque(tensors_in(result := run()), None, RANDOM)
             return result
         if self._name in _MAKERS or (self._kernel is None and not self._tensors):
             return self._make(run)
@@ -106,12 +110,16 @@ class Lowered:
         symbol = None if source is None else self._recording.values.unread(source)
         result = run()
         results = self._written or list(tensors_in(result))
-        if source is None or symbol is not None:
-            with suppress(NotSpelled, SpecError):
-                symbols = self._spell(dict.fromkeys(self._tensors, symbol), results)
-                writes = bool(self._written) and self._written[0] is not source
-                pairs = zip(results, symbols, strict=True)
-                self._recording.moved(self._function, source, pairs, writes)
+        try:
+            if source is not None and symbol is None:
+                raise NotSpelled
+            symbols = self._spell(dict.fromkeys(self._tensors, symbol), results)
+            writes = bool(self._written) and self._written[0] is not source
+            pairs = zip(results, symbols, strict=True)
+            self._recording.moved(self._function, source, pairs, writes)
+        except (NotSpelled, SpecError):
+            if results and source is not None and results[0] is not source:
+                Seen(self._recording, self._function, self._tensors).opaque(results)
         return result
 
     def _compute(self, original: Callable[..., Any], taken: Callable[[Tensor], Tensor]) -> Any:
@@ -129,7 +137,11 @@ class Lowered:
                 return tensor
             return overheard(taken(tensor), partial(pass_on, names.pop(at)[0]))
 
-        facts = {"counts": [_count(x) for x in tensors_in(self._arguments.get("indices"))]}
+        facts: dict[str, Any] = {
+            "counts": [_count(x) for x in tensors_in(self._arguments.get("indices"))]
+        }
+        if self._kernel and self._kernel.rule is moves.as_shown:
+            facts["places"] = self._places(original)
         keywords = {key: _mapped(value, own) for key, value in self._kwargs.items()}
         result = original(*_mapped(self._args, own), **keywords)
         results = [y for y in self._written or tensors_in(result) if _has_data(y)]
@@ -150,6 +162,15 @@ class Lowered:
                 y.register_hook(gradients.incoming)
         return result
 
+    def _places(self, original: Callable[..., Any]) -> Symbol:
+        """Where a kernel that only moves data puts each element, from a run on their numbers."""
+        x = next(iter(self._tensors.values()))
+        numbers = paddle.arange(1, x.size + 1, dtype="float64").reshape(x.shape)
+        args, kwargs = list(self._args), dict(self._kwargs)
+        keywords = {key: numbers if value is x else value for key, value in kwargs.items()}
+        shown = original(*[numbers if value is x else value for value in args], **keywords)
+        return constant(shown.numpy(), "int64")
+
     def _spell(
         self,
         symbols: Mapping[str, Symbol | None],
@@ -166,11 +187,12 @@ class Lowered:
         infos = [TensorInfo(tuple(y.shape), dtype_name(y)) for y in results]
         return by_rule(self._kernel.rule, Given(given | dict(facts or {}), infos))
 
-    def _dropout(self, run: Callable[[], Any]) -> Any:
-        """The kernel keeps its mask to itself, but the result shows it."""
+    def _dropout(self, original: Callable[..., Any]) -> Any:
+        """The kernel keeps its mask to itself, but shows it if it makes the same draw on ones."""
         x, _, p, is_test, mode = self._args[:5]
         recording, upscales, p = self._recording, mode == "upscale_in_train", float(p)
-        seen, result = Seen(recording, self._function, {"x": x}), run()
+        seen, state = Seen(recording, self._function, {"x": x}), paddle.get_rng_state()
+        result = original(*self._args)
         y = next(tensors_in(result))
         if is_test or p == 0:
             symbol = seen.arguments["x"]
@@ -179,7 +201,8 @@ class Lowered:
             else:
                 recording.moved(self._function, x, [(y, symbol)])
             return result
-        kept = paddle.logical_or(y != 0, x == 0)
+        paddle.set_rng_state(state)
+        kept = next(tensors_in(original(paddle.ones_like(x), *self._args[1:]))) != 0
         Seen(recording, self._function, {}).opaque([kept], {"p": str(p)}, RANDOM)
         seen = Seen(recording, self._function, {"x": x, "kept": kept})
         scaled = apply("mul", seen.arguments["x"], 1 / (1 - p) if upscales and p < 1 else 1.0)

@@ -22,18 +22,21 @@ from opspec_paddle.backend.adapter import BINDINGS
 from opspec_paddle.ops.classifier import seen_cross_entropy
 from opspec_paddle.recorder.autodiff import PaddleAutodiff
 from opspec_paddle.recorder.gradients import watch_op
+from opspec_paddle.recorder.imported import imported_kernels
 from opspec_paddle.recorder.lowered import KERNELS, Lowered, tensors_in
 
 # These methods go straight to C++, past `_C_ops`.
 _METHODS: tuple[str, ...] = (
     "clone",
     "detach",
+    "detach_",
     "contiguous",
     "copy_",
     "_copy_to",
     "_getitem_dygraph",
 )
 _METHODS += ("_setitem_dygraph", *(name for name in KERNELS if name.startswith("__")))
+_CUSTOM = "_run_custom_op"
 _INTO_PYTHON = {"numpy": "numpy", "_getitem_from_offset": "item"}
 
 
@@ -80,13 +83,18 @@ class _Watcher:
 
     def wrappers(self) -> Iterator[tuple[Any, str, Callable[..., Any]]]:
         found = translators(BINDINGS)
+        del found["concat"]  # a hook on its node cannot hand a list of gradients back
         found["pad3d"] = partial(lambda seen, *args: seen(self.added_axes, *args), found["pad3d"])
+        for module, name, kernel in imported_kernels():
+            yield module, name, self._wrap(getattr(module, name), kernel, found.get(kernel))
+        # A recurrent layer's `coalesce_tensor` only moves its weights into one block.
         for owner in (paddle._C_ops, paddle._legacy_C_ops):
             for name, value in vars(owner).items():
-                if callable(value) and not name.startswith("_"):
+                if callable(value) and name[0] != "_" and name != "coalesce_tensor":
                     current = owner is paddle._C_ops
                     kernel = name if current else f"legacy {name}"
                     yield owner, name, self._wrap(value, kernel, found.get(kernel))
+        yield paddle._C_ops, _CUSTOM, self._wrap(getattr(paddle._C_ops, _CUSTOM), _CUSTOM, None)
         for name in _METHODS:
             translator = found.pop(f"Tensor.{name}", None)
             yield paddle.Tensor, name, self._wrap(getattr(paddle.Tensor, name), name, translator)
@@ -187,4 +195,6 @@ def _function_name(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
         reduction, smoothing = given.get("reduction", "mean"), given.get("label_smoothing", 0)
         soft = given.get("soft_label", False)
         return loss_form(reduction, smoothing, given.get("weight") is not None, soft)
+    if name == _CUSTOM:
+        return str(args[0])
     return name.strip("_").removesuffix("_dygraph")

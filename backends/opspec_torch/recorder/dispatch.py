@@ -1,7 +1,7 @@
 """Record the ATen calls that make up whatever is not one op."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -27,12 +27,16 @@ from opspec_torch.recorder.aten.spelling import Mode, tensors_in, written_names
 from opspec_torch.recorder.gradients import Listener
 
 aten = torch.ops.aten
+_DRAWS: tuple[str, ...] = ("rand", "normal", "uniform", "bernoulli", "multinomial", "binomial")
+_DRAWS += ("exponential", "geometric", "poisson", "cauchy", "log_normal", "native_dropout")
 
 
 def read(tensor: Any) -> Array | None:
     """A nested tensor of sequences is read as its padding with zeros."""
     if _holds_sequences(tensor):
         tensor = torch.nested.to_padded_tensor(tensor.detach(), 0.0)
+    elif isinstance(tensor, Tensor) and tensor._is_zerotensor():  # it has no memory
+        tensor = torch.zeros(tensor.shape, dtype=tensor.dtype)
     return to_array(tensor)
 
 
@@ -107,7 +111,8 @@ class _Call:
         self._function = function or self._name
         self._written = tensors_in([arguments[name] for name in written_names(func)])
         self._is_random = torch.Tag.nondeterministic_seeded in func.tags
-        self._is_random &= self._name not in RULES
+        # What computes with its draws, as a recurrent layer with dropout does, is more than one.
+        self._is_random &= self._name.startswith(_DRAWS)
         self._unread = {x.name for x in func._schema.arguments if x.is_out}
         if self._name in FILLS or (self._is_random and self._is_like_self):
             self._unread.add("self")
@@ -136,14 +141,17 @@ class _Call:
         symbol = None if source is None else self._recording.values.unread(source)
         result = run()
         results = tensors_in(result)
-        if not results or (source is not None and symbol is None):
-            return result
-        with suppress(NotSpelled, SpecError):
+        try:
+            if not results or (source is not None and symbol is None):
+                raise NotSpelled
             symbols = self._moved(source, symbol, results)
             writes = bool(self._written) and torch.Tag.inplace_view not in self._func.tags
             self._recording.moved(
                 self._function, source, zip(results, symbols, strict=True), writes
             )
+        except (NotSpelled, SpecError):
+            if results and source is not None and results[0] is not source:
+                Seen(self._recording, self._function, self._tensors).opaque(results, self._attrs)
         return result
 
     def _moved(self, source: Any, symbol: Symbol | None, results: list[Tensor]) -> list[Symbol]:
@@ -216,6 +224,10 @@ class _Call:
         if first is not None and _holds_sequences(first):
             lengths = first._nested_tensor_size()[:, 0].numpy()
             return {"present": constant(np.arange(lengths.max()) < lengths[:, None])}
+        if (ends := self._arguments.get("offs")) is not None:
+            return {"ends": ends.tolist()}
+        if self._name == "histc" and first is not None:
+            return {"is_whole": bool((first % 1 == 0).all())}
         if isinstance(indices, (list, tuple)):
             return {"counts": [x if x is None else int(x.count_nonzero()) for x in indices]}
         return {}

@@ -1,10 +1,10 @@
 """The kernels that work element by element, and those that reduce."""
 
-from functools import partial
+from functools import partial, reduce
 
-from opspec.graph.spelling import NotSpelled, arithmetic, cast, scaled, sliced, tensor, viewed
+from opspec.graph.spelling import NotSpelled, arithmetic, cast, scaled, tensor, viewed
 from opspec.graph.symbols import Symbol, apply
-from opspec.lowering import RULES, activations, pointwise
+from opspec.lowering import RULES, pointwise
 from opspec.lowering.given import Given, by_rule
 from opspec_paddle.recorder.kernels.kernel import Kernel
 
@@ -16,6 +16,8 @@ _BINARY = {
         for kind in ("logical", "bitwise")
         for n in ("and", "or", "xor")
     },
+    **{name: name for name in ("fmax", "fmin", "copysign")},
+    **{f"bitwise_{way}_shift": f"bitwise_{way}_shift" for way in ("left", "right")},
     "subtract": "sub",
     "multiply": "mul",
     "divide": "div",
@@ -38,7 +40,7 @@ _UNARY: tuple[str, ...] = (
     "reciprocal",
     "logical_not",
 )
-_UNARY += ("isnan", "isinf", "isfinite", "sigmoid", "tanh", "relu", "silu", "hardswish")
+_UNARY += ("isnan", "isinf", "isfinite")
 
 
 def _binary(rule: str, a: Given) -> list[Symbol]:
@@ -80,16 +82,19 @@ def _position(rule: str, a: Given) -> list[Symbol]:
     return by_rule(RULES[rule], a.changed(keepdim=bool(a.keepdim)))
 
 
-def _swiglu(a: Given) -> Symbol:
-    half = a.y.shape[-1]
-    gate = a.x if a.other else sliced(a.x, {-1: slice(half)})
-    return apply("mul", apply("silu", gate), a.other or sliced(a.x, {-1: slice(half, None)}))
+def _logit(a: Given) -> Symbol:
+    p = apply("clip", a.x, a.eps, 1 - a.eps) if a.eps else a.x
+    return apply("log", apply("div", p, apply("sub", 1.0, p)))
 
 
-def _prelu(a: Given) -> Symbol:
-    if a.mode == "element":
-        raise NotSpelled
-    return activations.prelu(a.x, a.weight, 1 if a.layout.startswith("NC") else -1)
+def _normalised(a: Given) -> list[Symbol]:
+    squares = apply("sum", apply("mul", a.x, a.x), axes=[a.dim], keepdims=True)
+    length = apply("sqrt", apply("broadcast_add", squares, a.eps))
+    return [apply("div", a.x, length), apply("detach", length)]
+
+
+def _distance(a: Given) -> list[Symbol]:
+    return by_rule(RULES["vector_norm"], a.changed(x=apply("sub", a.x, a.other)))
 
 
 def _lerp(a: Given) -> Symbol:
@@ -107,23 +112,14 @@ KERNELS = {
     "scale": Kernel("x scale bias bias_after_scale", _scale),
     "square": Kernel("x", lambda a: apply("mul", a.x, a.x)),
     "clip": Kernel("x min max", "clamp"),
-    "hardtanh": Kernel("x min max", "clamp"),
-    "relu6": Kernel("x", lambda a: apply("clip", a.x, 0.0, 6.0)),
     "where": Kernel("condition self other", "where"),
     "masked_fill": Kernel("x mask value", "masked_fill"),
     "lerp": Kernel("x other weight", _lerp),
-    "softplus": Kernel("x beta threshold", "softplus"),
-    "mish": Kernel("x threshold", "mish"),
-    "selu": Kernel("x scale alpha", "elu"),
-    "celu": Kernel("x alpha", lambda a: activations.elu(a.x, a.alpha, 1, 1 / a.alpha)),
-    "softsign": Kernel(
-        "x", lambda a: apply("div", a.x, apply("broadcast_add", apply("abs", a.x), 1.0))
-    ),
-    "logsigmoid": Kernel(
-        "x", lambda a: apply("neg", activations.softplus(apply("neg", a.x), 1, 40))
-    ),
-    "prelu": Kernel("x weight layout mode", _prelu),
-    "swiglu": Kernel("x other", _swiglu),
+    "logit": Kernel("x eps", _logit),
+    "add_n": Kernel("x", lambda a: reduce(partial(arithmetic, "add", a.y.dtype), a.x)),
+    "norm": Kernel("x dim eps", _normalised),
+    "dist": Kernel("x other ord", _distance),
+    "searchsorted": Kernel("x self out_int32 right", "searchsorted"),
     "sum": Kernel("x dim! dtype keepdim", partial(_all_of, "sum")),
     **{
         n: Kernel("x dim! keepdim whole", partial(_all_of, n))

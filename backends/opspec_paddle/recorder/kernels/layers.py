@@ -1,7 +1,7 @@
 """The kernels of products, windows, recurrent layers and losses that are not one op."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from opspec.graph import recurrent, windows
@@ -21,7 +21,8 @@ from opspec.graph.spelling import (
     without_axis,
 )
 from opspec.graph.symbols import Symbol, apply
-from opspec.lowering.given import Given
+from opspec.lowering.given import Given, Rule
+from opspec.spec.dtypes import FLOATS
 from opspec.spec.op import Shape
 from opspec_paddle.recorder.kernels.kernel import Kernel
 
@@ -35,7 +36,7 @@ def _matmul(a: Given) -> Symbol:
     return apply("matmul", *(cast(x, a.y.dtype) for x in xs))
 
 
-def _channels_first(rule: Callable[[Given, Symbol, Shape], Symbol], a: Given) -> Symbol:
+def channels_first(rule: Callable[[Given, Symbol, Shape], Symbol], a: Given) -> Symbol:
     """The rule gets the input, and the result's spatial sizes."""
     x, rank = cast(a.x, a.y.dtype), a.x.ndim
     if a.get("layout", "NC").startswith("NC"):
@@ -142,12 +143,16 @@ def _binary_loss(a: Given) -> Symbol:
 
 
 def _binary_loss_of_logits(a: Given) -> Symbol:
-    if a.pos_weight or a.normalize:
+    if a.normalize:
         raise NotSpelled
     # Written so that its slope is right at 0 too.
     top = apply("detach", apply("relu", a.x))
     both = apply("add", apply("exp", apply("neg", top)), apply("exp", apply("sub", a.x, top)))
-    loss = apply("sub", apply("add", top, apply("log", both)), apply("mul", a.x, a.label))
+    softplus = apply("add", top, apply("log", both))
+    loss = apply("sub", softplus, apply("mul", a.x, a.label))
+    if a.pos_weight:
+        extra = apply("mul", apply("sub", a.pos_weight, 1.0), a.label)
+        loss = apply("add", loss, apply("mul", extra, apply("sub", softplus, a.x)))
     return chosen(apply("equal", a.label, float(a.ignore_index)), 0.0, loss, loss.dtype)
 
 
@@ -168,12 +173,29 @@ def _divergence(a: Given) -> Symbol:
     return apply("where", counts, apply("mul", label, apply("sub", apply("log", label), a.x)), 0.0)
 
 
+def _log_loss(a: Given) -> Symbol:
+    sides = (a.x, a.label), (apply("sub", 1.0, a.x), apply("sub", 1.0, a.label))
+    terms = [apply("mul", t, apply("log", apply("broadcast_add", p, a.eps))) for p, t in sides]
+    return apply("neg", apply("add", *terms))
+
+
+def _of_fixed_labels(rule: Rule, a: Given) -> Symbol | Sequence[Symbol | None]:
+    """These kernels give their labels no gradient."""
+    return rule(a.changed(label=apply("detach", a.label)) if a.label.dtype in FLOATS else a)
+
+
+def _bilinear(a: Given) -> Symbol:
+    y = einsum("bi,oij,bj->bo", a.x, a.weight, a.other)
+    return arithmetic("add", y.dtype, y, a.bias) if a.bias else y
+
+
 def _label_smooth(a: Given) -> Symbol:
     prior = a.prior and apply("mul", viewed(a.prior, (-1,)), a.epsilon)
     kept = apply("mul", a.x, 1 - a.epsilon)
     return arithmetic("add", a.y.dtype, kept, prior or a.epsilon / a.x.shape[-1])
 
 
+RESIZE = "x size! sizes! scales! layout depth height width scale method aligned mode"
 _FORWARD = "x weight stride padding algorithm groups dilation layout"
 _TRANSPOSED = "x weight stride padding more size! algorithm groups dilation layout"
 _POOL = "x kernel! stride padding ceil_mode exclusive layout kind whole adaptive algorithm"
@@ -185,21 +207,21 @@ KERNELS = {
     },
     **{
         f"{kind}_transpose": Kernel(
-            _TRANSPOSED, partial(_channels_first, partial(_convolution, True))
+            _TRANSPOSED, partial(channels_first, partial(_convolution, True))
         )
         for kind in ("conv2d", "depthwise_conv2d", "conv3d")
     },
-    "conv3d": Kernel(_FORWARD, partial(_channels_first, partial(_convolution, False))),
-    **{f"pool{n}d": Kernel(_POOL, partial(_channels_first, _pool)) for n in (2, 3)},
+    "conv3d": Kernel(_FORWARD, partial(channels_first, partial(_convolution, False))),
+    **{f"pool{n}d": Kernel(_POOL, partial(channels_first, _pool)) for n in (2, 3)},
     **{
         f"max_pool{n}d_with_index": Kernel(
-            "x kernel stride padding whole adaptive", partial(_channels_first, _pool)
+            "x kernel stride padding whole adaptive", partial(channels_first, _pool)
         )
         for n in (2, 3)
     },
     "linear_interp": Kernel(
-        "x size! sizes! scales! layout depth height width scale method aligned mode",
-        partial(_channels_first, _linear_resize),
+        RESIZE,
+        partial(channels_first, _linear_resize),
     ),
     "dot": Kernel("x other", lambda a: apply("sum", apply("mul", a.x, a.other), axes=[-1])),
     "addmm": Kernel("x mat1 mat2 beta alpha", "addmm"),
@@ -212,13 +234,16 @@ KERNELS = {
         _rnn,
     ),
     "flash_attn": Kernel("x key value seed! bias dropout causal weights is_test", _flash_attention),
-    "cross_entropy_with_softmax": Kernel(_LOSS, _softmax_loss),
+    "cross_entropy_with_softmax": Kernel(_LOSS, partial(_of_fixed_labels, _softmax_loss)),
     "nll_loss": Kernel("x label weight ignore_index reduction", _nll_loss),
-    "bce_loss": Kernel("x label", _binary_loss),
+    "bce_loss": Kernel("x label", partial(_of_fixed_labels, _binary_loss)),
     "sigmoid_cross_entropy_with_logits": Kernel(
-        "x label pos_weight normalize ignore_index", _binary_loss_of_logits
+        "x label pos_weight normalize ignore_index",
+        partial(_of_fixed_labels, _binary_loss_of_logits),
     ),
     "huber_loss": Kernel("x label delta", _huber_loss),
-    "kldiv_loss": Kernel("x label reduction log_target", _divergence),
+    "kldiv_loss": Kernel("x label reduction log_target", partial(_of_fixed_labels, _divergence)),
+    "log_loss": Kernel("x label eps", partial(_of_fixed_labels, _log_loss)),
+    "bilinear": Kernel("x other weight bias", _bilinear),
     "label_smooth": Kernel("x prior epsilon", _label_smooth),
 }

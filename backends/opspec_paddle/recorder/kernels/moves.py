@@ -11,10 +11,11 @@ from opspec.graph.spelling import (
     broadcast,
     cast,
     filled,
+    joined,
+    padded,
     sliced,
     split,
     tensor,
-    transposed,
     viewed,
     with_axis,
     without_axis,
@@ -27,6 +28,8 @@ from opspec.spec.op import TensorInfo
 from opspec_paddle.recorder.kernels.kernel import Kernel
 
 _RESHAPES = ("reshape", "flatten", "squeeze", "unsqueeze", "view_shape", "assign", "clone")
+_REARRANGING: tuple[str, ...] = ("pixel_shuffle", "pixel_unshuffle", "channel_shuffle", "crop")
+_REARRANGING += ("temporal_shift", "unfold", "tensor_unfold", "diag_embed", "nearest_interp")
 
 
 def _listed(value: Any) -> list[Any]:
@@ -106,23 +109,22 @@ def _mesh(a: Given) -> list[Symbol]:
     return [broadcast(viewed(x, shape), a.y.shape) for x, shape in zip(a.x, shapes, strict=True)]
 
 
-def _shuffled(a: Given, parts: list[int], order: tuple[int, ...]) -> Symbol:
-    if a.layout != "NCHW":
-        raise NotSpelled
-    return viewed(transposed(viewed(a.x, (a.x.shape[0], *parts)), order), a.y.shape)
+def as_shown(a: Given) -> Symbol:
+    """The recorder has found each result's place in `x`, counted from 1. A zero has the place 0."""
+    x, places = viewed(a.x, (-1,)), a.places.array
+    x = x if places.all() else joined([filled((1,), 0, x.dtype), x], 0)
+    return apply("take", x, constant(places - places.all()), axis=0)
 
 
-def _pixel_shuffle(a: Given) -> Symbol:
-    return _shuffled(a, [-1, a.factor, a.factor, *a.x.shape[2:]], (0, 1, 4, 2, 5, 3))
+def _sequence_mask(a: Given) -> Symbol:
+    steps = constant(np.arange(a.y.shape[-1]))
+    return cast(arithmetic("less", "int64", steps, with_axis(a.x, -1)), a.y.dtype)
 
 
-def _pixel_unshuffle(a: Given) -> Symbol:
-    parts = [-1, a.y.shape[2], a.factor, a.y.shape[3], a.factor]
-    return _shuffled(a, parts, (0, 1, 3, 5, 2, 4))
-
-
-def _channel_shuffle(a: Given) -> Symbol:
-    return _shuffled(a, [a.groups, -1, *a.x.shape[2:]], (0, 2, 1, 3, 4))
+def _unpool(a: Given) -> Symbol:
+    x, index = (viewed(one, (*one.shape[:2], -1)) for one in (a.x, a.index))
+    planes = viewed(filled(a.y.shape, 0, x.dtype), (*x.shape[:2], -1))
+    return viewed(apply("scatter", planes, index, x, axis=2), a.y.shape)
 
 
 KERNELS = {
@@ -167,7 +169,13 @@ KERNELS = {
     "masked_select": Kernel("x mask", "masked_select"),
     "nonzero": Kernel("x", "nonzero"),
     "one_hot": Kernel("x", _one_hot),
-    "pixel_shuffle": Kernel("x factor layout", _pixel_shuffle),
-    "pixel_unshuffle": Kernel("x factor layout", _pixel_unshuffle),
-    "channel_shuffle": Kernel("x groups layout", _channel_shuffle),
+    "sequence_mask": Kernel("x length!", _sequence_mask),
+    "unpool": Kernel("x index kernel stride padding size!", _unpool),
+    "assign_out": Kernel("src output!", "copy"),
+    "broadcast_tensors": Kernel("x", lambda a: [broadcast(x, a.y.shape) for x in a.x]),
+    "pad": Kernel(
+        "x ends value", lambda a: padded(a.x, np.reshape(a.ends, (-1, 2)).tolist(), a.value)
+    ),
+    "diagonal": Kernel("x offset dim1 axis2", as_shown),
+    **{name: Kernel("x first! second! third!", as_shown) for name in _REARRANGING},
 }

@@ -5,7 +5,7 @@ from typing import Any
 
 from opspec import lowering
 from opspec.lowering import moves
-from opspec_torch.recorder.aten import fused
+from opspec_torch.recorder.aten import experts, fused
 
 # For a rule, the operators that follow it under another name.
 _ALSO = {
@@ -37,12 +37,16 @@ _ALSO = {
     "nearest": "upsample_nearest1d upsample_nearest2d",
     "nearest_exact": "upsample_nearest_exact1d upsample_nearest_exact2d",
     "linear_resize": "upsample_linear1d upsample_bilinear2d",
+    "antialiased_linear": "upsample_bilinear2d_aa",
+    "antialiased_cubic": "upsample_bicubic2d_aa",
+    "cdist": "cdist_forward",
     "nll_loss": "nll_loss_forward nll_loss2d_forward",
 }
 _RULE_NAMES = {name: name for name in lowering.RULES}
 _RULE_NAMES |= {name: rule for rule, names in _ALSO.items() for name in names.split()}
 
 RULES = {name: lowering.RULES[rule] for name, rule in _RULE_NAMES.items()} | fused.RULES
+RULES |= experts.RULES
 VIEWS = {name for name, rule in _RULE_NAMES.items() if rule in moves.VIEWS}
 FILLS = {name for name, rule in _RULE_NAMES.items() if rule in moves.FILLS}
 
