@@ -128,6 +128,8 @@ class StandardisedError:
         terms, count = total(size * self.spread), math.prod(dz.shape[axis] for axis in axes)
         summing = p.unless_overflow(terms, p.sum_factor(count, repeats) * terms)
         carried = (size + dz_error) * unit_error + (dz_error + p.u * size) * magnitude(n.unit)
+        # A product may underflow before it is scaled by the deviation.
+        carried = carried + (size > 0) * p.sum_tiny * p.sum_u * 2 * np.maximum(self.inverse_std, 1)
         return summing + total(carried), p.sum_error(dz, axes) + total(dz_error)
 
 

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from opspec.errors import unknown_name
 from opspec.files import InputError
+from opspec.graph.composite import Composite
 from opspec.ops import OPS
-from opspec.primitives import SPEC
+from opspec.primitives import PRIMITIVES, SPEC
 from opspec.spec.chain import Chain
 from opspec.spec.op import Op
 from opspec_conformance import causes
@@ -33,6 +34,8 @@ class Entry(NamedTuple):
 
 
 def theories_of(op: Op) -> tuple[Theory, ...]:
+    if isinstance(op, Composite):
+        return (narrow_sums.IN_ANY_ORDER,)
     return () if isinstance(op, Chain) else _theories(op.name, len(op.inputs))
 
 
@@ -53,6 +56,10 @@ def catalogue() -> dict[str, Entry]:
             entry = entries.setdefault(theory.cause.id, Entry(theory.cause, [], theory.sharp))
             if name not in entry.ops:
                 entry.ops.append(name)
+    for module in _OF_SOME_OPS:
+        for name in filter(PRIMITIVES.__contains__, module.BY_OP):
+            for theory in module.BY_OP[name]:
+                entries.setdefault(theory.cause.id, Entry(theory.cause, [name], theory.sharp))
     return dict(sorted(entries.items()))
 
 

@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from opspec import expected
 from opspec.ops import max_pool2d
 from opspec.ops.avg_pool2d import divisors
 from opspec.ops.softmax import shifted
@@ -84,6 +85,16 @@ def _model(
     return right | {name: moved(right[name], found[name]) for name in found.keys() & right}
 
 
+def _in_any_order(call: Call, actual: Tensors, expect: Expect) -> Prediction | None:
+    """For a function that is spelled out, whose kernel's order of summing nobody knows."""
+    if call.dtype not in HALVES:
+        return None
+    return expected.expect(call.op, call.inputs, call.attrs, call.grad, (NARROW.id,))
+
+
+IN_ANY_ORDER = Theory(NARROW, _in_any_order)
+
+
 def _first(actual: Tensors, name: str, bias: Array | None = None) -> float | None:
     if name not in actual:
         return None
@@ -149,6 +160,17 @@ def _window_maximum(call: Call, adder: Adder, actual: Tensors) -> dict[str, Arra
     return {"grad_x": into_layout(planes, layout)}
 
 
+def _picked(call: Call, adder: Adder, actual: Tensors) -> dict[str, Array]:
+    """An element that is picked several times gets their gradients one after another."""
+    if call.grad is None or (adder.block, adder.rounds_terms) != _ORDERS[0]:
+        raise OtherOrder
+    x, indices = call.named["x"], call.named["indices"]
+    places = call.op.forward(np.arange(x.size).reshape(x.shape), indices, **call.attrs)
+    totals = np.zeros(x.size, call.grad.dtype)
+    np.add.at(totals, np.ravel(places), call.grad.ravel())
+    return {"grad_x": widen(totals).reshape(x.shape)}
+
+
 def _softmax(call: Call, adder: Adder, actual: Tensors) -> dict[str, Array]:
     axis = call.attrs["axis"]
     terms = np.exp(shifted(widen(call.named["x"]), axis))
@@ -167,6 +189,8 @@ _BY_OP: dict[str, Values] = {
     "avg_pool2d": _window_mean,
     "max_pool2d": _window_maximum,
     "softmax": _softmax,
+    "take": _picked,
+    "gather": _picked,
     "batch_norm": _normalised,
     "inplace_abn": _normalised,
 }
