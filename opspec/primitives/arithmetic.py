@@ -100,7 +100,9 @@ class Pow(Binary):
         exponent = exponent + range_error(p, by_exponent, result, by_exponent, grad * result)
         exponent = exponent + p.fast.log(np.abs(x)) * magnitude(result)
         odd = any_not_finite(x, y, result)
-        return free_where(odd | ((x == 0) & (y < 1)), base), free_where(odd, exponent)
+        # Rounding a large `y - 1` changes its parity, and so the sign of a negative base's power.
+        signless = (x < 0) & (p.stored(y - 1) > 0)
+        return free_where(odd | signless | ((x == 0) & (y < 1)), base), free_where(odd, exponent)
 
 
 class Atan2(Binary):

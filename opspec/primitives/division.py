@@ -20,16 +20,15 @@ from opspec.spec.op import Attrs
 from opspec.spec.rounding import Precision, magnitude
 
 
-def _is_shared(x: Array, y: Array) -> bool:
-    """Whether a compiler may invert the divisor once, and multiply."""
-    return y.ndim == 0 or y.size < np.broadcast(x, y).size
-
-
 class _Dividing(Binary):
+    def may_invert(self, x: Array, y: Array) -> bool:
+        """Whether a compiler may invert the divisor once, and multiply."""
+        return y.ndim == 0 or y.size < np.broadcast(x, y).size
+
     def readings(self, p: Precision, *arrays: Any) -> Iterator[tuple[Any, ...]]:
         for x, y in super().readings(p, *arrays):
             yield x, y
-            if y.dtype == np.float64 and _is_shared(x, y):
+            if y.dtype == np.float64 and self.may_invert(x, y):
                 for dtype in sorted({p.dtype, summing_dtype(p.dtype)}):
                     yield x, np.asarray(1 / held_in(1 / y, dtype))
                 if p.flushed(1 / y).any():
@@ -37,17 +36,20 @@ class _Dividing(Binary):
 
 
 class Div(_Dividing):
-    """`x / y`. A divisor that is broadcast may be inverted first."""
+    """`x / y`. A divisor that is broadcast, or divides a number, may be inverted first."""
 
     name, kinds = "div", FLOATING
     function = np.divide
+
+    def may_invert(self, x: Array, y: Array) -> bool:
+        return x.ndim == 0 or super().may_invert(x, y)
 
     def slopes(self, result: Array, x: Array, y: Array) -> tuple[Array, Array]:
         return 1 / y, -result / y
 
     def _relative(self, p: Precision, x: Array, y: Array) -> Any:
         # GPU compilers divide to 2 ulp by default.
-        error = 4 * p.sum_u + p.u * _is_shared(x, y) + number_error(p, x) + number_error(p, y)
+        error = 4 * p.sum_u + p.u * self.may_invert(x, y) + number_error(p, x) + number_error(p, y)
         if p.fast.allowed:  # a reciprocal that is subnormal may be 0
             return error + p.fast.division + (np.abs(y) > 1 / p.sum_tiny)
         return error

@@ -56,7 +56,11 @@ class Function(Pointwise):
         error = error + range_error(p, slope, *steps) + np.where(self.absolute, 2 * p.saved_u, 0)
         if p.fast.allowed:
             error = error + p.fast.rsqrt * magnitude(slope) + self.fast_slope(p.fast, x, y)
-        return (free_where(any_not_finite(x) | np.isnan(y), error),)
+        if p.dtype == "float64":  # the reference's slope may underflow a step before the kernel's
+            error = error + p.tiny * (np.abs(slope) < p.tiny)
+        # At a pole the slope's sign rests on that of a zero.
+        signless = np.isinf(slope) & (x == 0) & np.signbit(x)
+        return (free_where(any_not_finite(x) | np.isnan(y) | signless, error),)
 
     reuses: Any = staticmethod(lambda x, y: 0.0)
     absolute: ClassVar[bool] = False

@@ -39,12 +39,13 @@ def others_error(p: Precision, grad: Array, x: Array, fold: Fold) -> Any:
     rest = np.where(x == 0, 1.0, x)
     whole = fold(np.multiply, rest)
     error = product_error(p, whole, rest, fold, more=3) + p.flushed(grad * whole) / np.abs(grad)
-    lost = p.flushed(grad) + (
-        fold(np.multiply, np.fmin(np.abs(rest), 1)) * abs(grad) < p.tiny
-    ) * abs(grad)
+    smallest = fold(np.multiply, np.fmin(np.abs(rest), 1))
+    lost = p.flushed(grad) + (smallest * abs(grad) < p.tiny) * abs(grad)
     error = (np.abs(grad) * np.nan_to_num(error, posinf=np.inf) + lost * abs(whole)) / np.abs(rest)
     large = fold(np.multiply, np.fmax(np.abs(x), 1)) * np.fmax(np.abs(grad), 1) > p.max / 2
     error = np.where(fold(np.add, 1.0 * (x == 0)) > (x == 0), 0.0, error)
+    if p.dtype == "float64":  # the reference divides the whole product, which underflows as well
+        error = free_where(smallest < p.tiny, error)
     return free_where(large | ~np.isfinite(grad + whole), error)
 
 

@@ -14,7 +14,7 @@ from opspec.spec.op import Arguments, Attrs, TensorInfo
 from opspec.spec.rounding import Precision
 
 
-def _share(wins: Any, ties: Any, tie: float) -> Array:
+def _share(wins: Any, ties: Any, tie: Any) -> Array:
     return np.asarray(wins + tie * ties, np.float64)
 
 
@@ -62,10 +62,19 @@ class Clip(_Comparing):
         raised = x if low is None else np.maximum(x, low)
         return raised if high is None else np.minimum(raised, high)
 
-    def slopes(self, result: Array, x: Array, low: Any, high: Any, tie: float = 1.0) -> Any:
+    def conventions(self, p: Precision, name: str, *arrays: Any) -> list[Attrs]:
+        """Limits that meet are a tie of their own, which `meeting` settles."""
+        ties = super().conventions(p, name, *arrays)
+        meetings = (0.0, 0.5, 1.0) if name in ("grad_low", "grad_high") else (1.0,)
+        return [tie | {"meeting": meeting} for tie in ties for meeting in meetings]
+
+    def slopes(
+        self, result: Array, x: Array, low: Any, high: Any, tie: float = 1.0, meeting: float = 1.0
+    ) -> Any:
         raised = self.function(x, low, None)
+        at_high = np.where(x < raised, meeting, tie)
         above = 1.0 if low is None else _share(x > low, x == low, tie)
-        below = 1.0 if high is None else _share(raised < high, raised == high, tie)
+        below = 1.0 if high is None else _share(raised < high, raised == high, at_high)
         return above * below, (1 - above) * below, 1 - below
 
 

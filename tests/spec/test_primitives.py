@@ -8,6 +8,7 @@ import pytest
 from opspec.primitives import PRIMITIVES
 from opspec.spec.call import Call
 from opspec.spec.dtypes import FORMATS, round_to, widen
+from opspec_conformance.causes.catalogue import acceptable
 from opspec_conformance.engine.assess import Assessor
 from opspec_conformance.engine.judge import expected_for
 from opspec_conformance.engine.outcome import Status
@@ -68,9 +69,23 @@ def test_gradients_match_finite_differences(name):
 def test_torchs_kernels_pass(name):
     """`python -m support.primitive_kernels` runs more dtypes, and the other frameworks."""
     dtypes = {"float32", "bfloat16", "int32", "bool"} & {*PRIMITIVES[name].kinds.names}
-    found = [one for dtype in dtypes for one in failures(torch_kernels(), name, dtype, rows=6)]
+    found = []
+    for dtype in dtypes:
+        # Its half-precision erf has that fault, and nothing beyond it.
+        accept = ["erf-cancels"] * ((name, dtype) == ("erf", "bfloat16"))
+        found += failures(torch_kernels(), name, dtype, accept, rows=6)
     assert found
     assert [one for one in found if one] == []
+
+
+def test_an_erf_that_loses_small_results_is_named():
+    x = np.float32(np.geomspace(1e-9, 3, 500))
+    call = Call.of(PRIMITIVES["erf"], x)
+    y = np.float32(1) - np.float32(forward(Call.of(PRIMITIVES["erfc"], x)))
+    assert Assessor(call).assess({"y": y}).cause.id == "erf-cancels"
+    accepting = Assessor(call, accept=acceptable("erf-cancels"))
+    assert accepting.assess({"y": y}).status is Status.ACCEPTED
+    assert accepting.assess({"y": y * np.float32(1.0001)}).status is Status.FAIL
 
 
 def spoilt(value, dtype):

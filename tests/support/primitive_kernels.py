@@ -227,26 +227,27 @@ class Jax(Kernels):
             return super().run(call, function)
 
     def vjp(self, function, tensors, grad):
-        def both(tensors, grad):
-            y, pull = self.jax.vjp(function, *tensors)
-            return y, pull(grad)
-
-        return self.jax.jit(both)(tensors, grad)
+        y, pull = self.jax.vjp(function, *tensors)
+        return y, pull(grad)
 
 
 def _lacks(what):
     raise NotImplementedError(what)
 
 
-def failures(kernels, name, dtype, **options):
+def failures(kernels, name, dtype, accept=(), **options):
     """For each call that the framework takes, what is wrong with its results, or nothing."""
     for kind, call in calls(name, dtype, **options):
         try:
             results = kernels.run(call)
-        except (RuntimeError, TypeError, ValueError):
-            continue  # no kernel for this dtype, or for a Python number
-        outcome = Assessor(call).assess(results)
-        yield f"{call} on {kind} values: {outcome.message}" if outcome.is_bad else ""
+        except Exception:  # each framework refuses in its own way: a dtype, a number, a zero
+            continue
+        outcome = Assessor(call, accept=accept).assess(results)
+        yield (
+            f"{call} on {kind} values: {outcome.message} {outcome.diagnosis}"
+            if outcome.is_bad
+            else ""
+        )
 
 
 def main(framework, *names):

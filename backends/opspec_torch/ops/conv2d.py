@@ -15,7 +15,7 @@ from opspec_torch.ops._shared import (
     sums_in_float32,
 )
 
-_CHANNEL_BLOCK = 16  # oneDNN's widest
+CHANNEL_BLOCK = 16  # oneDNN's widest
 
 
 def stock(x: Tensor, weight: Tensor, bias: Tensor | None, **attrs: Any) -> Tensor:
@@ -44,16 +44,30 @@ def pointwise_samples_first(x: Tensor, stride: tuple[int, int], layout: str) -> 
     return x[:, :, ::rows, ::columns] if layout == "NCHW" else x[:, ::rows, ::columns]
 
 
+@correction
+def one_row_samples_first(x: Tensor, stride: int, layout: str) -> Tensor:
+    """A `conv2d` of one channel, stored last, corrupts memory if its kernel of one row skips rows.
+
+    That is with oneDNN's AVX-512 kernels. With several threads the result is wrong now and then.
+    """
+    return x[:, :, ::stride] if layout == "NCHW" else x[:, ::stride]
+
+
 def corrected(x: Tensor, weight: Tensor, bias: Tensor | None, **attrs: Any) -> Any:
-    padding = attrs["padding"]
-    if not is_symmetric(padding) or (attrs["groups"] > 1 and max(map(max, padding)) > 7):
+    padding, (rows, columns) = attrs["padding"], attrs["stride"]
+    few = weight.shape[1] < CHANNEL_BLOCK and not x.is_cuda
+    skips_rows = few and weight.shape[2] == 1 and weight.shape[3] > 1 and rows > 1
+    wide = attrs["groups"] > 1 and max(map(max, padding)) > 7
+    if not is_symmetric(padding) or wide or (skips_rows and any(padding[0])):
         x, padding = conv_pads_first(x, padding, attrs["layout"]), ((0, 0), (0, 0))
     attrs["padding"] = Padding((padding[0], padding[1]))
     if x.is_cuda:
         return stock(x, weight, bias, **attrs)
     pointwise = weight.shape[2] == weight.shape[3] == 1 and not any(map(any, padding))
-    if pointwise and weight.shape[1] < _CHANNEL_BLOCK and max(attrs["stride"]) > 1:
+    if pointwise and few and max(rows, columns) > 1:
         x, attrs["stride"] = pointwise_samples_first(x, attrs["stride"], attrs["layout"]), (1, 1)
+    elif skips_rows:
+        x, attrs["stride"] = one_row_samples_first(x, rows, attrs["layout"]), (1, columns)
     return sums_in_float32(stock, x, weight, bias, **attrs)
 
 

@@ -13,6 +13,9 @@ from opspec_conformance.causes.theory import Expect, Prediction, Tensors, Theory
 
 _KINK = Cause("kink-slope", "on a kink it takes the other side's slope, or the mean", True)
 NO_EXPM1 = Cause("no-expm1", "exp(x) - 1 loses the digits of a small x: use expm1")
+_ERF_CANCELS = Cause("erf-cancels", "erf is 1 - erfc(x) in float32, which loses a small x's digits")
+# The usual polynomial for erfc is off by up to 1.5e-7, and five roundings near 1 add to that.
+_ERFC_ERROR = 1.5e-7 + 5 * FORMATS["float32"].u
 
 
 def _kink_slopes(
@@ -45,7 +48,20 @@ def _without_expm1(narrow: bool, call: Call, actual: Tensors, expect: Expect) ->
     return right | {"y": replace(right["y"], value=value, bound=bound)}
 
 
+def _erf_from_erfc(call: Call, actual: Tensors, expect: Expect) -> Prediction | None:
+    """Every result is then 1 less a float32, so a small one is a multiple of its unit."""
+    if "y" not in actual or call.dtype == "float64":
+        return None
+    right, unit, got = expect(call), FORMATS["float32"].u, widen(actual["y"])
+    y = right["y"]
+    possible = (np.rint(got / unit) * unit == got) & (
+        np.abs(got - y.value) <= y.bound + _ERFC_ERROR
+    )
+    return right | {"y": replace(y, value=np.where(possible, got, y.value))}
+
+
 BY_OP = {
+    "erf": (Theory(_ERF_CANCELS, _erf_from_erfc),),
     "hswish": (Theory(_KINK, partial(_kink_slopes, {-3: (0, -0.5), 3: (1.5, 1)}), proven=True),),
     "relu": (Theory(_KINK, partial(_kink_slopes, {0: (0, 1)}), proven=True),),
     "elu": tuple(Theory(NO_EXPM1, partial(_without_expm1, narrow)) for narrow in (False, True)),
