@@ -46,6 +46,10 @@ _CURVED = _names(
 _POINTWISE = KINKED | _STEPPED | _CURVED | TURNING.keys()
 # Their results are some of their inputs' elements, or the negatives.
 _VERBATIM = _MOVES | EXTREMES | TIED | _names("relu sign")
+# In a half type, the bound of these adds up the worst cases of so many roundings that errors of
+# this part of it still spread more than those of a kernel which rounds every step.
+MANY_STEPS = dict.fromkeys(_names("softmax log_softmax layer_norm rms_norm"), 1 / 4)
+MANY_STEPS |= {"attention": 1 / 8}
 
 
 def name_of(node: Symbol) -> str:

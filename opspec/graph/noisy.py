@@ -14,7 +14,7 @@ from opspec.graph.replay import Graph, Operands, Replay, backward, forward
 from opspec.graph.rounding import amplitude
 from opspec.graph.survey import Findings, Place
 from opspec.graph.symbols import Symbol
-from opspec.spec.dtypes import FLOATS, Array
+from opspec.spec.dtypes import FLOATS, HALVES, Array
 from opspec.spec.steps import DEVIATIONS
 
 _CLASSES = 1 << 12
@@ -25,7 +25,8 @@ class Noise:
     """Gaussian shares of a bound, with the variance of an error that is uniform within it.
 
     Equal values get the same share, as they round alike. Two more of half that size stand for
-    equal values that take different paths, and for a bias that the whole tensor has.
+    equal values that take different paths, and for a bias that the whole tensor has. A half type
+    has no such bias, as its errors are roundings to the nearest value and no approximations.
     """
 
     def __init__(self, graph: Graph, seed: int) -> None:
@@ -38,8 +39,8 @@ class Noise:
         start = self.random.randrange(len(self._pool) - size + 1)
         return self._pool[start : start + size].reshape(shape)
 
-    def moved(self, value: Array, amplitude: Array) -> Array:
-        table = 2 * self.draw((_CLASSES,)) + self.draw(())
+    def moved(self, value: Array, amplitude: Array, biased: bool = True) -> Array:
+        table = 2 * self.draw((_CLASSES,)) + self.draw(()) * biased
         # Equal values have equal bounds, whose low bits are as good as a hash.
         wide = amplitude.itemsize == 8
         bits = amplitude.view(np.int64) >> 29 if wide else amplitude.view(np.int32)
@@ -115,7 +116,10 @@ class NoisyReplay(Replay):
 
     def _moved(self, place: Place, value: Array) -> Array:
         if (noise := self._found.noise.get(place)) is not None:
-            value = self._noise.moved(value, noise)
+            symbol = place if isinstance(place, Symbol) else place[0]
+            value = self._noise.moved(value, noise, symbol.dtype not in HALVES)
+            if (rows := self._found.rows.get(place)) is not None:
+                value = value + noise * (self._noise.draw(rows) / 2)
         if place in self._found.ceilings:
             exact, ceiling = self._found.ceilings[place]
             overflows = np.abs(exact) + DEVIATIONS * np.abs(value - exact) > ceiling

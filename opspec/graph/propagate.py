@@ -62,21 +62,49 @@ def propagated_errors(
     graph: Graph, accuracy: Sequence[str], replays: int = REPLAYS
 ) -> tuple[Replayed, Replayed]:
     """The exact tensors, and how far each may be off before its last rounding."""
-    survey = Survey(graph, accuracy)
-    exact = survey.run()
-    radii = [survey.radii[x] for x in graph.results]
-    radii += [survey.gradient_radii.get(x) for x in graph.wanted]
-    tensors = list(map(_Tensor, _flat(exact), radii))
-    with np.errstate(all="ignore"):
-        _replay(NoisyReplay(graph, survey.found, 0), tensors, replays)
-        errors = [tensor.error(replays) for tensor in tensors]
-    count = len(graph.results)
-    # Formulas for one gradient differ in where they meet `0 * inf`.
-    gradients = {
-        x: np.where(np.isfinite(exact.gradients[x]), error, UNSPECIFIED)
-        for x, error in zip(graph.wanted, errors[count:], strict=True)
-    }
-    return exact, Replayed(_free_of_new_nan(graph, exact.results, errors[:count]), gradients)
+    propagation = Propagation(graph, accuracy, replays)
+    while propagation.done < replays and any(x.is_open for x in propagation.tensors):
+        propagation.replay()
+    errors, count = propagation.errors(), len(graph.results)
+    gradients = dict(zip(graph.wanted, errors[count:], strict=True))
+    return propagation.exact, Replayed(errors[:count], gradients)
+
+
+class Propagation:
+    """The worst case at once, and the noisy replays one at a time.
+
+    `tensors` are the results and then the gradients.
+    """
+
+    def __init__(self, graph: Graph, accuracy: Sequence[str], replays: int = REPLAYS) -> None:
+        self.graph, self.replays, self.done = graph, replays, 0
+        survey = Survey(graph, accuracy)
+        self.exact = survey.run()
+        radii = [survey.radii[x] for x in graph.results]
+        radii += [survey.gradient_radii.get(x) for x in graph.wanted]
+        self.tensors = list(map(Spread, _flat(self.exact), radii))
+        self._noisy = NoisyReplay(graph, survey.found, 0)
+
+    def replay(self) -> list[Array]:
+        arrays = _flat(self._noisy.run())
+        with np.errstate(all="ignore"):
+            for tensor, array in zip(self.tensors, arrays, strict=True):
+                if tensor.is_open:
+                    tensor.observe(array, self.replays)
+        self.done += 1
+        return arrays
+
+    def errors(self, replays: int | None = None) -> list[Array]:
+        """By the replays so far. Given more `replays`, an estimate of what those would give."""
+        with np.errstate(all="ignore"):
+            errors = [x.error(self.done, replays or self.done) for x in self.tensors]
+        count = len(self.graph.results)
+        # Formulas for one gradient differ in where they meet `0 * inf`.
+        gradients = [
+            np.where(np.isfinite(tensor.value), error, UNSPECIFIED)
+            for tensor, error in zip(self.tensors[count:], errors[count:], strict=True)
+        ]
+        return _free_of_new_nan(self.graph, self.exact.results, errors[:count]) + gradients
 
 
 def multiple_of_spread(replays: int, elements: int) -> float:
@@ -88,7 +116,7 @@ def multiple_of_spread(replays: int, elements: int) -> float:
     return math.sqrt(replays * ((2 * max(elements, 1) / FALSE_ALARM) ** (2 / replays) - 1))
 
 
-class _Tensor:
+class Spread:
     """A result or a gradient, and what the replays have shown of it."""
 
     def __init__(self, value: Array, radius: Any) -> None:
@@ -114,27 +142,19 @@ class _Tensor:
         shares = np.fmin(spread / self.radius, 1)[judged]
         return bool(shares.size and shares.mean() < _WORTH_REPLAYING)
 
-    def error(self, replays: int) -> Array:
+    def error(self, done: int, replays: int) -> Array:
+        """The mean square is taken over `done` replays, and its multiple is that of `replays`."""
         error = self.radius
         if self.is_open and self.value.dtype.kind != "f":
             error = np.where(self._squares == 0, 0.0, error)
         elif self.is_open:
-            spread = np.sqrt(self._squares / replays) * self._unit
+            spread = np.sqrt(self._squares / done) * self._unit
             error = np.fmin(error, multiple_of_spread(replays, self.value.size) * spread)
         return np.where(np.isnan(error), UNSPECIFIED, error)
 
 
 def _flat(replayed: Replayed) -> list[Array]:
     return [*replayed.results, *replayed.gradients.values()]
-
-
-def _replay(noisy: NoisyReplay, tensors: Sequence[_Tensor], replays: int) -> None:
-    for _ in range(replays):
-        if not any(tensor.is_open for tensor in tensors):
-            return
-        for tensor, array in zip(tensors, _flat(noisy.run()), strict=True):
-            if tensor.is_open:
-                tensor.observe(array, replays)
 
 
 def _free_of_new_nan(graph: Graph, values: list[Array], errors: list[Array]) -> list[Array]:

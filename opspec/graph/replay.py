@@ -26,7 +26,8 @@ class Graph:
 
     `arrays` holds the inputs, and may give any other value too, which then is one. `grads` has
     an incoming gradient, or None, for each result. With any, each of `wanted` gets its gradient:
-    by default, each floating input.
+    by default, each floating input. An `inexact` input stands for any value that rounds to it,
+    and so does the incoming gradient of an `inexact` result.
     """
 
     def __init__(
@@ -35,8 +36,9 @@ class Graph:
         arrays: Mapping[Symbol, Array],
         grads: Sequence[Array | None] = (),
         wanted: Collection[Symbol] | None = None,
+        inexact: Collection[Symbol] = (),
     ) -> None:
-        self.results, self.given = tuple(results), arrays
+        self.results, self.given, self.inexact = tuple(results), arrays, frozenset(inexact)
         order = in_order(results, arrays.__contains__)
         self.calls = [node for node in order if node.op and node not in arrays]
         self.leaves = {x: self._array_of(x) for x in order if x in arrays or not x.op}

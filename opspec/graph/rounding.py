@@ -20,7 +20,8 @@ class Rounding:
 
     `own` is the op's bound and `moved` what its inputs' errors do. The value is then rounded to
     the type `held`, if there is one: so many `times`, relative to `scale`, and by `at_most` so
-    much. A step that `passes` values on rounds only those that it has added up.
+    much. A step that `passes` values on rounds only those that it has added up. The noise takes
+    the `typical` part of `own`.
     """
 
     def __init__(
@@ -33,11 +34,12 @@ class Rounding:
         at_most: Any = None,
         passes: bool = False,
         times: Any = None,
+        typical: float = 1.0,
     ) -> None:
         self.value, self.ceiling = value, None
         self.radius: Any
         own = _specified(own, value)
-        noise, grown = own, moved
+        noise, grown = own if own is None or typical == 1 else own * typical, moved
         if held and np.any(rounded := _rounded(value, own, moved, held, passes, times)):
             number, size = FORMATS[held], magnitude(value)
             error = number.u * np.maximum(size if scale is None else scale, number.tiny)
@@ -47,7 +49,7 @@ class Rounding:
                 error = error * rounded
             if size.min() < 2 * number.tiny:  # it may be flushed to 0
                 error = error + size * ((size < 2 * number.tiny) & rounded)
-            noise = plus(own, error if times is None else error * np.sqrt(times))
+            noise = plus(noise, error if times is None else error * np.sqrt(times))
             own = plus(own, error if times is None else error * times)
             if moved is not None and moved is not UNKNOWN:
                 grown = moved * (1 + _GROWTH * number.u)

@@ -25,6 +25,8 @@ class Findings:
     """What the noisy replays need."""
 
     noise: dict[Place, Array] = field(default_factory=dict)
+    # Where each row has an error in common, the shape with one element for each.
+    rows: dict[Place, tuple[int, ...]] = field(default_factory=dict)
     # The exact operands and their radii, for calls that may jump.
     guarded: dict[Symbol, tuple[Operands, Radii]] = field(default_factory=dict)
     # For a call that may be near a pole: which input, and how far from it.
@@ -70,6 +72,7 @@ class Survey(Replay):
             error = plus(error, number_error(array, dtype, is_number))
             if is_number and FORMATS[dtype].max < abs(array) < np.inf:
                 self.found.ceilings[symbol] = array, FORMATS[dtype].max
+        error = plus(error, self._unseen_rounding(symbol, array))
         self.radii[symbol] = UNKNOWN if symbol in self.found.ceilings else error
         if symbol in self.graph.given and not is_number:
             self._verbatim.add(symbol)
@@ -98,12 +101,13 @@ class Survey(Replay):
             own = np.where(_is_doubtful_infinity(node, y, operands), np.inf, own)
         is_last = node in self._results and not self.graph.consumers[node]
         held = self._held(node, node.dtype) if rounds and not is_last else None
-        step = Rounding(y, own, moved, held, *self._addition(node, operands))
+        typical = self._typical(node, node, node)
+        step = Rounding(y, own, moved, held, *self._addition(node, operands), typical=typical)
         self.radii[node] = self._settle(node, step)
         return y
 
     def seed(self, symbol: Symbol, grad: Array) -> Array:
-        error = number_error(grad, symbol.dtype, False)
+        error = plus(number_error(grad, symbol.dtype, False), self._unseen_rounding(symbol, grad))
         self._note((symbol, "seed"), error, grad)
         self._add(symbol, grad, error)
         return grad
@@ -124,7 +128,8 @@ class Survey(Replay):
                 multiplies = not behaviour.holds(x.dtype, node.dtype)
             else:
                 multiplies = behaviour.rounds(node) and op.name not in _PASSING
-            step = Rounding(np.asarray(terms[i]), own[i], moved[i], held, passes=not multiplies)
+            term, typical = np.asarray(terms[i]), self._typical(node, (node, i), x)
+            step = Rounding(term, own[i], moved[i], held, passes=not multiplies, typical=typical)
             self._add(x, terms[i], self._settle((node, i), step))
         return terms
 
@@ -146,6 +151,21 @@ class Survey(Replay):
             self.radii.pop(symbol, None)
         if symbol not in self._wanted:
             self.gradient_radii.pop(symbol, None)
+
+    def _unseen_rounding(self, symbol: Symbol, array: Array) -> Radius:
+        if symbol not in self.graph.inexact:
+            return None
+        return np.asarray(FORMATS[symbol.dtype].u * magnitude(array))
+
+    def _typical(self, node: Symbol, place: Place, value: Symbol) -> float:
+        """The share of a call's bound that its noise takes. Such a call rounds each row's sums."""
+        p, name = self._precision(node), behaviour.name_of(node)
+        if name not in behaviour.MANY_STEPS or p.u == p.sum_u:
+            return 1.0
+        if value.ndim == node.ndim:
+            axis = node.attrs.get("axis", -1) % node.ndim
+            self.found.rows[place] = (*value.shape[:axis], 1, *value.shape[axis + 1 :])
+        return behaviour.MANY_STEPS[name]
 
     def _precision(self, node: Symbol) -> Precision:
         infos = [x.info if x else None for x in node.inputs]

@@ -10,6 +10,7 @@ from opspec.spec.registry import Registry
 
 if TYPE_CHECKING:
     from opspec.runtime.frontend import Ops
+    from opspec.runtime.functions import Functions
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -64,6 +65,10 @@ class Framework(Generic[T]):
     def constant(self, value: float, like: T) -> T | float:
         """`value` in a form that keeps its digits, and the dtype, in arithmetic on `like`."""
         return value
+
+    def functions(self) -> "Functions":
+        """How a plain function of its tensors is run and recorded, for `assert_matches`."""
+        raise TypeError(f"a function of {self.name}'s tensors cannot be recorded")
 
     def alias(self, tensor: T, copy: bool) -> T:
         """An equal tensor for one call's use, so that a tap on it hears no other call."""

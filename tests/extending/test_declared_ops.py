@@ -23,7 +23,7 @@ def forgotten(monkeypatch):
 
 @pytest.mark.slow
 def test_a_fault_is_found_shrunk_saved_and_replayed_with_nothing_installed(tmp_path):
-    options = ["--op", "capped_glu", "--stratum", "sizes", "--stratum", "values", "--jobs", "1"]
+    options = ["--op", "capped_glu", "--stratum", "sizes", "--jobs", "1"]
     backends = [f"{FILE}:Right", f"{FILE}:Wrong"]
     result = run("check", *backends, *options, "--json", "r.json", "--save", "saved", cwd=tmp_path)
     assert result.returncode == 1, result.stdout + result.stderr

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 from opspec.runtime.frameworks import READABLE, Framework
+from opspec.runtime.functions import Functions
 from opspec.spec.dtypes import Array
 
 
@@ -24,6 +25,11 @@ class _Jax(Framework[jax.Array]):
         value = tensor.to_concrete_value() if isinstance(tensor, jax.core.Tracer) else tensor
         readable = value is not None and not self.is_traced(value) and str(value.dtype) in READABLE
         return np.asarray(value) if readable else None
+
+    def functions(self) -> Functions:
+        from opspec_jax.backend.functions import JaxFunctions  # which loads the recorder
+
+        return JaxFunctions()
 
     def tapped(self, tensor: jax.Array, listener: Callable[[jax.Array], None]) -> jax.Array:
         def backward(_: None, grad: jax.Array) -> tuple[jax.Array]:

@@ -7,6 +7,7 @@ from paddle import Tensor
 
 import opspec
 from opspec.runtime.frameworks import READABLE, Framework, Memory
+from opspec.runtime.functions import Functions
 from opspec.spec.dtypes import Array
 
 # The default `to_static` may be what imports this. It simulates each function that it meets, and
@@ -52,6 +53,11 @@ class _Paddle(Framework[Tensor]):
 
     def alias(self, tensor: Tensor, copy: bool) -> Tensor:
         return tensor.clone() if self.is_followed(tensor) else tensor
+
+    def functions(self) -> Functions:
+        from opspec_paddle.backend.functions import PaddleFunctions  # which loads the recorder
+
+        return PaddleFunctions()
 
     def tapped(self, tensor: Tensor, listener: Callable[[Tensor], None]) -> Tensor:
         if self.is_followed(tensor):

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from opspec.runtime.frameworks import READABLE, Framework, Memory
+from opspec.runtime.functions import Functions
 from opspec.spec.dtypes import Array
 from opspec_torch.backend.arrays import dtype_name, elements
 
@@ -42,6 +43,11 @@ class _Torch(Framework[Tensor]):
         if not self.is_followed(tensor):
             return tensor
         return tensor.clone() if copy else tensor.view_as(tensor)
+
+    def functions(self) -> Functions:
+        from opspec_torch.backend.functions import TorchFunctions  # which loads the recorder
+
+        return TorchFunctions()
 
     def tapped(self, tensor: Tensor, listener: Callable[[Tensor], None]) -> Tensor:
         if self.is_followed(tensor):

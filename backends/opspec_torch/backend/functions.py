@@ -1,0 +1,55 @@
+"""Run, differentiate and record a plain function of torch tensors."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+from opspec.runtime.functions import Flat, Functions, Run, Seeds, readable
+from opspec.trace import Trace
+from opspec.trace.tensors import to_array
+from opspec_torch.backend.base import Backend
+from opspec_torch.recorder.watcher import record
+
+
+class TorchFunctions(Functions):
+    def run(self, function: Flat, inputs: Sequence[Tensor], seeds: Seeds) -> Run:
+        copies = list(map(_copy, inputs))
+        wanted = {number: x for number, x in enumerate(copies) if x.requires_grad}
+        with torch.set_grad_enabled(bool(wanted)):
+            outputs = function(*copies)
+        arrays = [array.copy() for array in readable(list(map(to_array, outputs)))]
+        followed = [bool(wanted) and y.requires_grad for y in outputs]
+        pairs = [
+            (y, Backend().from_numpy(seed).to(y.device))
+            for number, (y, array) in enumerate(zip(outputs, arrays, strict=True))
+            if followed[number] and (seed := seeds(number, array)) is not None
+        ]
+        if pairs:
+            ys, grads = zip(*pairs, strict=True)
+            torch.autograd.backward(ys, grads, inputs=list(wanted.values()))
+        found = [torch.zeros_like(x) if x.grad is None else x.grad for x in wanted.values()]
+        gradients = readable([to_array(x.to_dense()) for x in found])
+        return Run(arrays, followed, dict(zip(wanted, gradients, strict=True)))
+
+    def record(self, function: Flat, inputs: Sequence[Tensor]) -> Trace:
+        class Function(torch.nn.Module):
+            def forward(self, *tensors: Tensor) -> list[Tensor]:
+                return function(*tensors)
+
+        model, copies = Function(), list(map(_copy, inputs))
+        with torch.set_grad_enabled(any(x.requires_grad for x in copies)), record(model) as trace:
+            model(*copies)
+        return trace
+
+    @contextmanager
+    def widened(self, inputs: Sequence[Tensor]) -> Iterator[list[Tensor]]:
+        with torch.enable_grad():
+            yield [x.double() if x.is_floating_point() else x for x in inputs]
+
+
+def _copy(tensor: Tensor) -> Tensor:
+    """With the same strides and offset, which a kernel may get wrong."""
+    return copy.deepcopy(tensor.detach()).requires_grad_(tensor.requires_grad)
