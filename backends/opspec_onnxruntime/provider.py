@@ -15,7 +15,7 @@ from opspec.spec.dtypes import Array
 from opspec_onnxruntime.graph import Graph
 
 CPU = "CPUExecutionProvider"
-_FATAL_ONLY = 4  # its errors also arrive as exceptions
+FATAL_ONLY = 4  # its errors also arrive as exceptions
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,8 @@ class Provider:
         if self.name != CPU and used != {self.name}:
             raise Unsupported(f"{self.name} does not take every node of this call")
         # NumPy arrays cross as bytes, since onnxruntime does not know NumPy's bfloat16.
-        feeds = {name: _to_value(array) for name, array in graph.feeds.items()}
-        return list(map(_to_array, session.run_with_ort_values(list(outputs), feeds)))
+        feeds = {name: to_value(array) for name, array in graph.feeds.items()}
+        return list(map(to_array, session.run_with_ort_values(list(outputs), feeds)))
 
     def _check_starts(self) -> None:
         """A provider is listed even if its driver is missing, and is then left out quietly."""
@@ -68,7 +68,7 @@ class Provider:
     def _session(self, graph: Graph, outputs: dict[str, np.dtype[Any]]) -> Any:
         settings = onnxruntime.SessionOptions()
         settings.intra_op_num_threads = 1  # a pool would be started for each call
-        settings.log_severity_level = _FATAL_ONLY
+        settings.log_severity_level = FATAL_ONLY
         settings.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         model = graph.model(outputs).SerializeToString()
         return onnxruntime.InferenceSession(
@@ -80,12 +80,12 @@ def _short(name: str) -> str:
     return name.lower().removesuffix("executionprovider")
 
 
-def _to_value(array: Array) -> Any:
+def to_value(array: Array) -> Any:
     element = helper.np_dtype_to_tensor_dtype(array.dtype)
     return onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type(array, element)
 
 
-def _to_array(value: Any) -> Array:
+def to_array(value: Any) -> Array:
     array = np.empty(value.shape(), helper.tensor_dtype_to_np_dtype(value.element_type()))
     if array.size:
         ctypes.memmove(array.ctypes.data, value.data_ptr(), array.nbytes)
