@@ -32,7 +32,6 @@ _REDUCTIONS = {
     "sum": "add",
     "multiply": "mul",
     "mul": "mul",
-    "prod": "mul",
 }
 _REDUCTIONS |= {"amax": "max", "amin": "min"}
 _NEUTRAL = {"add": 0.0, "mul": 1.0, "max": -np.inf, "min": np.inf}
@@ -66,7 +65,14 @@ def _copy(a: Given) -> Symbol:
 
 
 def _fill(value: float, a: Given) -> Symbol:
-    return filled(a.y.shape, a.get("fill_value", a.get("value", value)), a.y.dtype)
+    number = a.get("fill_value", a.get("value", value))
+    if (
+        isinstance(number, float)
+        and a.y.dtype in FLOATS
+        and constant(number, a.y.dtype).array != np.float64(number)
+    ):
+        number = constant(number, "float64")  # a replay ignores the cast, and so keeps its digits
+    return filled(a.y.shape, number, a.y.dtype)
 
 
 def _cat(a: Given) -> Symbol:

@@ -146,7 +146,7 @@ class Values:
         return self._graph.output(node, "y", array)
 
     def _constant(self, tensor: Any, array: Array) -> Symbol:
-        if self.totals.autodiff.has_history(tensor):
+        if array.dtype.name in FLOATS and self.totals.autodiff.has_history(tensor):
             self.count_outside(UNSEEN_CODE)
             origin = Origin(self._layer, function=UNSEEN_CODE, followed=True)
             return self._graph.output(self._graph.add(OPAQUE, origin, {}), "y", array)

@@ -24,7 +24,10 @@ def record(build, mode):
     model.train(mode != "inference")
     if mode == "bfloat16":
         model.bfloat16()
-        inputs = {key: x.bfloat16() if x.is_floating_point() else x for key, x in inputs.items()}
+        inputs = {
+            key: x.bfloat16() if torch.is_tensor(x) and x.is_floating_point() else x
+            for key, x in inputs.items()
+        }
     with opspec_torch.record(model) as trace, torch.inference_mode(mode == "inference"):
         with torch.autocast("cpu", torch.bfloat16, enabled=mode == "autocast"):
             result = model(**inputs)

@@ -129,11 +129,17 @@ F.cosine_embedding_loss(m, m.T, i % 2 * 2 - 1); F.hinge_embedding_loss(x, y.sign
 F.label_smooth(p); F.pairwise_distance(m, m.T); F.gaussian_nll_loss(x, y, p)
 F.multi_margin_loss(m, i)
 """
+
+
+def listed(text):
+    return [call.strip() for line in text.strip().splitlines() for call in line.split(";")]
+
+
 CALLS = [
     *(f"paddle.{name}(x)" for name in _UNARY.split()),
     *(f"paddle.{name}(p)" for name in _POSITIVE.split()),
     *(f"paddle.{name}(x, y)" for name in _BINARY.split()),
     *(f"F.{name}(x)" for name in _ACTIVATIONS.split()),
     *(f"F.{name}(x, p.detach())" for name in _LOSSES.split()),
-    *(call.strip() for line in _OTHERS.strip().splitlines() for call in line.split(";")),
+    *listed(_OTHERS),
 ]

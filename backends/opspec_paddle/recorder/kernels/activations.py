@@ -50,7 +50,9 @@ KERNELS = {
     **{name: Kernel("x", name) for name in ("sigmoid", "tanh", "relu", "silu", "hardswish")},
     "hardtanh": Kernel("x min max", "clamp"),
     "relu6": Kernel("x", lambda a: apply("clip", a.x, 0.0, 6.0)),
-    "softplus": Kernel("x beta threshold", lambda a: _softplus(a.x, a.beta, a.threshold)),
+    "softplus": Kernel(
+        "x beta threshold", lambda a: _softplus(a.x, a.get("beta", 1), a.get("threshold", 20))
+    ),
     "mish": Kernel(
         "x threshold", lambda a: apply("mul", a.x, apply("tanh", _softplus(a.x, 1, a.threshold)))
     ),

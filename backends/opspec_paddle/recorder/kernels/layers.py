@@ -22,6 +22,7 @@ from opspec.graph.spelling import (
 )
 from opspec.graph.symbols import Symbol, apply
 from opspec.lowering.given import Given, Rule
+from opspec.lowering.losses import smooth_relu
 from opspec.spec.dtypes import FLOATS
 from opspec.spec.op import Shape
 from opspec_paddle.recorder.kernels.kernel import Kernel
@@ -145,13 +146,10 @@ def _binary_loss(a: Given) -> Symbol:
 def _binary_loss_of_logits(a: Given) -> Symbol:
     if a.normalize:
         raise NotSpelled
-    # Written so that its slope is right at 0 too.
-    top = apply("detach", apply("relu", a.x))
-    both = apply("add", apply("exp", apply("neg", top)), apply("exp", apply("sub", a.x, top)))
-    softplus = apply("add", top, apply("log", both))
+    softplus = smooth_relu(a.x)
     loss = apply("sub", softplus, apply("mul", a.x, a.label))
     if a.pos_weight:
-        extra = apply("mul", apply("sub", a.pos_weight, 1.0), a.label)
+        extra = apply("sub", a.pos_weight, 1.0)  # the caller has multiplied it by the labels
         loss = apply("add", loss, apply("mul", extra, apply("sub", softplus, a.x)))
     return chosen(apply("equal", a.label, float(a.ignore_index)), 0.0, loss, loss.dtype)
 

@@ -26,9 +26,10 @@ def _filtered(a: Given, x: Symbol, sizes: Shape) -> Symbol:
 
 
 def _grid_sample(a: Given) -> Symbol:
-    if a.mode != "bilinear" or a.padding == "reflection" or a.x.ndim != 4:
+    padding, aligned = a.get("padding_mode", "zeros"), a.get("align_corners", True)
+    if a.get("mode", "bilinear") != "bilinear" or padding == "reflection" or a.x.ndim != 4:
         raise NotSpelled
-    return sampling.sampled(a.x, a.grid, aligned=a.aligned, repeats_edge=a.padding == "border")
+    return sampling.sampled(a.x, a.grid, aligned=aligned, repeats_edge=padding == "border")
 
 
 def _affine_grid(a: Given) -> Symbol:
@@ -44,6 +45,6 @@ KERNELS = {
         name: Kernel(RESIZE, partial(channels_first, _filtered))
         for name in ("bicubic_interp", "trilinear_interp")
     },
-    "grid_sample": Kernel("x grid mode padding aligned", _grid_sample),
+    "grid_sample": Kernel("x grid mode padding_mode align_corners", _grid_sample),
     "affine_grid": Kernel("x shape! aligned", _affine_grid),
 }
