@@ -85,7 +85,8 @@ class Interpreter:
         kind = "" if domain_of(node) else node.op_type
         if kind == "Identity":
             return inputs
-        if kind in control.HANDLERS:
+        is_old_scan = kind == "Scan" and self._file.opsets[""] < 9  # it has a batch axis
+        if kind in control.HANDLERS and not is_old_scan:
             flow = control.Flow(
                 node,
                 self.read,

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from opspec.files import InputError
 from opspec.graph.symbols import Symbol, constant
 from opspec.runtime.frameworks import READABLE
 from opspec.trace import Trace
@@ -41,6 +40,8 @@ def record(path: str | os.PathLike[str], inputs: Any, *, device: str = "cpu") ->
     feeds = feeds_for(file, inputs)
     sessions = Sessions(file, Provider.named(device, tf32=False))
     transcript = Transcript(f"onnxruntime {onnxruntime.__version__}")
+    # Its kernels for sigmoid, tanh and their kin are polynomials, and it has no exact ones.
+    transcript.summary.accuracy.append("fast-math")
     if device.lower().startswith("cuda"):
         transcript.summary.accuracy += ["winograd", "fft"]  # cuDNN may choose these
     given = {
@@ -65,8 +66,6 @@ def record(path: str | os.PathLike[str], inputs: Any, *, device: str = "cpu") ->
                 node.outputs[OPTIMISED] = transcript.graph.spool.add(whole)
     if sessions.widened:
         transcript.summary.producer += f" ({sessions.widened} bfloat16 nodes run in float32)"
-    if not results:
-        raise InputError(f"{file.path} has no outputs")
     return transcript.trace
 
 

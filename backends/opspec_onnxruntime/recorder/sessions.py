@@ -61,8 +61,8 @@ class Sessions:
         try:
             try:
                 found = self._run_node(node, arrays, fixed, opsets)
-            except Exception:
-                if not any(map(_is_bfloat16, arrays.values())):
+            except Exception as error:
+                if not any(map(_is_bfloat16, arrays.values())) or "different types" in str(error):
                     raise
                 found = self._run_widened(node, arrays, fixed, opsets)
         except Exception as error:
