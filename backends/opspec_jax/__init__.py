@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 _MODULE_OF = {
     "Backend": "backend.base",
+    "assert_modes_agree": "backend.equivalence",
     "batch_norm": "layers.functions",
     "hswish": "layers.functions",
     "inplace_abn": "layers.functions",
@@ -14,6 +15,7 @@ __all__ = list(_MODULE_OF)
 
 if TYPE_CHECKING:
     from opspec_jax.backend.base import Backend as Backend
+    from opspec_jax.backend.equivalence import assert_modes_agree as assert_modes_agree
     from opspec_jax.layers.functions import batch_norm as batch_norm
     from opspec_jax.layers.functions import hswish as hswish
     from opspec_jax.layers.functions import inplace_abn as inplace_abn

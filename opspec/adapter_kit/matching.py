@@ -2,11 +2,12 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from opspec.adapter_kit.findings import MORE_TELLING, Findings, apart, beyond_noise, why_vague
 from opspec.graph.judging import Judged
 from opspec.graph.wording import fault_lines
 from opspec.runtime.frameworks import framework_of, owner_of
@@ -20,20 +21,12 @@ from opspec.trace.containers import leaves_of
 from opspec.trace.program import Program
 from opspec.trace.tensors import to_array
 
-_MORE_TELLING = "use inputs that are varied and better conditioned, or a wider dtype"
-
-
-@dataclass
-class Findings:
-    """By each tensor's name: the share of its bound that it used, its fault, or why it has none."""
-
-    shares: dict[str, float] = field(default_factory=dict)
-    faults: dict[str, list[str]] = field(default_factory=dict)
-    undecided: dict[str, str] = field(default_factory=dict)
-
 
 class Matching:
-    """One set of inputs, for a `kernel` and a `reference`. `titles` are what messages call them."""
+    """One set of inputs, for a `kernel` and a `reference`. `titles` are what messages call them.
+
+    `recorded` stands in for a reference that cannot be recorded as it is.
+    """
 
     def __init__(
         self,
@@ -41,6 +34,7 @@ class Matching:
         reference: Callable[..., Any],
         inputs: Sequence[Any],
         titles: tuple[str, str] = ("the kernel", "the reference"),
+        recorded: Callable[..., Any] | None = None,
     ) -> None:
         self._inputs, self._titles = tuple(inputs), titles
         self._functions, self._named = _tensors_of(self._inputs, reference)
@@ -49,6 +43,7 @@ class Matching:
         self._written: list[str] = []
         self._names: list[str] = []
         self._reference = self._flat(reference, decides=True)
+        self._recorded = self._flat(recorded or reference)
         self._plain = self._functions.run(self._reference, self._tensors, self._seed)
         self._outputs = self._names
         if not self._outputs:
@@ -75,10 +70,10 @@ class Matching:
         with self._functions.widened(self._tensors) as tensors:
             return self._arrays(self._functions.run(self._reference, tensors, self._seed_again))
 
-    def findings(self, accuracy: Sequence[str] = ()) -> Findings:
+    def findings(self, accuracy: Sequence[str] = (), same_draws: bool = False) -> Findings[str]:
         if self._misfits:
             return Findings(faults=self._misfits)
-        trace = self._functions.record(self._reference, self._tensors)
+        trace = self._functions.record(self._recorded, self._tensors)
         program = Program.of(trace)
         outputs = {node.name: x for node, x in program.of_kind(OUTPUT).items()}
         inputs = {node.name: x for node, x in program.of_kind(INPUT).items()}
@@ -87,29 +82,37 @@ class Matching:
             program,
             {name: outputs[str(n)] for n, name in enumerate(self._outputs) if str(n) in outputs},
             {_gradient(names[n]): inputs[str(n)] for n in self._wanted if str(n) in inputs},
+            same_draws=same_draws,
         )
         accuracy = (*accuracy, *trace._summary.accuracy)
         grads = self._grads if self._wanted else {}
         sides = [self.arrays, self._arrays(self._plain)]
         fused, plain = bounded.judge(sides, grads, accuracy)
-        strays = {name for name, x in plain.items() if x.is_wrong and name not in bounded.blind}
-        strays = self._still_astray(strays, plain)
-        found = Findings()
+        found: Findings[str] = Findings()
         for name, array in sides[0].items():
-            blind = bounded.blind.get(name)
-            if name not in fused:
-                found.undecided[name] = f"the recorder could not see it in {self._titles[1]}"
-            elif name in strays or (blind and (fused[name].is_wrong or plain[name].is_wrong)):
-                if same_bits(array, sides[1][name]):
-                    found.shares[name] = 0.0
+            own, blind, is_gradient = (
+                sides[1][name],
+                bounded.blind.get(name),
+                name not in self._outputs,
+            )
+            if name in fused and self._is_bounded(name, fused[name], plain[name], blind):
+                if fused[name].is_wrong:
+                    found.faults[name] = [
+                        *fault_lines(fused[name]),
+                        self._nearer(name, fused, plain),
+                    ]
+                elif reason := why_vague(fused[name], is_gradient):
+                    found.undecided[name] = reason
                 else:
-                    found.undecided[name] = self._unfollowed(blind)
-            elif fused[name].is_wrong:
-                found.faults[name] = [*fault_lines(fused[name]), self._nearer(name, fused, plain)]
-            elif reason := _why_vague(fused[name], is_gradient=name not in self._outputs):
-                found.undecided[name] = reason
+                    found.shares[name] = fused[name].share
+            elif same_bits(array, own):
+                found.shares[name] = 0.0
+            elif not blind and (text := apart(fused.get(name), self._wide.get(name))):
+                found.faults[name] = [text]
+            elif text := beyond_noise(array, own, self._wide.get(name), is_gradient):
+                found.faults[name] = [text]
             else:
-                found.shares[name] = fused[name].share
+                found.undecided[name] = self._unfollowed(blind)
         return self._with_hints(found, fused)
 
     def _flat(self, function: Callable[..., Any], decides: bool = False) -> Flat:
@@ -162,20 +165,21 @@ class Matching:
             if describe(fused) != describe(plain)
         }
 
-    def _still_astray(self, names: set[str], plain: dict[str, Judged]) -> set[str]:
-        """Where the graph is not what the reference computes, and not just its rounding is poor."""
-        if not names:
-            return names
+    def _is_bounded(self, name: str, fused: Judged, plain: Judged, blind: str | None) -> bool:
+        """Whether the graph is what the reference computes. Its own rounding may still be poor."""
+        if blind:
+            return not fused.is_wrong and not plain.is_wrong
+        if not plain.is_wrong:
+            return True
+        wide = self._wide.get(name)
+        return wide is not None and not Judged(plain.expected, wide, plain.averages).is_wrong
+
+    @cached_property
+    def _wide(self) -> dict[str, Array]:
         try:
-            wide = self.in_float64()
+            return self.in_float64()
         except (RuntimeError, TypeError, ValueError):  # it does not run in float64
-            return names
-        return {
-            name
-            for name in names
-            if name not in wide
-            or Judged(plain[name].expected, wide[name], plain[name].averages).is_wrong
-        }
+            return {}
 
     def _unfollowed(self, function: str | None) -> str:
         reference = self._titles[1]
@@ -194,12 +198,12 @@ class Matching:
             text = f"both are as near to float64: off by {small:.2g} of the norm"
         return text + f"; {self._titles[1]} is outside the bound too" * plain[name].is_wrong
 
-    def _with_hints(self, found: Findings, fused: dict[str, Judged]) -> Findings:
+    def _with_hints(self, found: Findings[str], fused: dict[str, Judged]) -> Findings[str]:
         outputs = [fused[name] for name in self._outputs if name in fused]
         if not found.faults and outputs and all(x.passes_zeros for x in outputs):
             name = self._outputs[0]
             found.shares.pop(name, None)
-            found.undecided.setdefault(name, f"all zeros would pass; {_MORE_TELLING}")
+            found.undecided.setdefault(name, f"all zeros would pass; {MORE_TELLING}")
         pairs = zip(self._outputs, self._fused.followed, strict=True)
         lost = [name for name, followed in pairs if name in self._grads and not followed]
         for name in found.faults.keys() - {*self._outputs} if lost else ():
@@ -208,15 +212,6 @@ class Matching:
                 f"is meant, detach it in {self._titles[1]}, or pass inputs that need no gradient"
             )
         return found
-
-
-def _why_vague(judged: Judged, is_gradient: bool) -> str | None:
-    if judged.is_mostly_free:
-        return f"most elements have no bound, as near a pole or an overflow; {_MORE_TELLING}"
-    is_exact = not judged.expected.bound.any()
-    if judged.passes_zeros and not is_exact and not (is_gradient and judged.is_nought):
-        return f"all zeros would pass; {_MORE_TELLING}"
-    return None
 
 
 def _tensors_of(

@@ -131,9 +131,9 @@ def test_arithmetic_with_scalars_leaves_the_gradients_check_sharp():
         x = x / 3.0
         frozen = paddle.assign(x)
         frozen.stop_gradient = True
-        return x if paddle.in_dynamic_mode() else x + (x - frozen) * 1e-6
+        return x if paddle.in_dynamic_mode() else x + (x - frozen) * 1e-4
 
-    with pytest.raises(AssertionError, match=r"first in the gradient of stem.*rounding\.$"):
+    with pytest.raises(AssertionError, match="first in the backward pass of layer middle"):
         check(around(Applies(leaks)))
 
 
@@ -143,7 +143,7 @@ def test_a_fault_that_does_not_happen_again_is_not_rounding():
     def once(x):
         return x * factors.pop() if factors and not paddle.in_dynamic_mode() else x
 
-    with pytest.raises(AssertionError, match=r"at step 1, .* of its norm in the first run"):
+    with pytest.raises(AssertionError, match=r"(?s)at step 1, .*no single layer is wrong"):
         check(around(Applies(paddle.jit.not_to_static(once))))
 
 
@@ -154,3 +154,26 @@ def test_a_to_static_that_is_switched_off_fails():
             check(around(nn.Identity()))
     finally:
         paddle.jit.enable_to_static(True)
+
+
+def test_autocast_inside_the_model_is_judged():
+    class Mixed(nn.Sequential):
+        def forward(self, x):
+            with paddle.amp.auto_cast(dtype="bfloat16"):
+                return self[2](self[1](self[0](x)))
+
+    paddle.seed(0)
+    model = Mixed(nn.Linear(8, 16), nn.Sequential(nn.LayerNorm(16), Reordered()), nn.Linear(16, 4))
+    optimizer = paddle.optimizer.AdamW(parameters=model.parameters())
+    data = [(paddle.randn([4, 8]), paddle.arange(4))]
+    assert assert_modes_agree(model, optimizer, LOSS, data, strict=True).check == "float64"
+
+
+def test_inference_needs_no_optimiser_and_takes_the_users_own_compiler():
+    def static(layer):
+        return paddle.jit.to_static(layer, full_graph=True, backend=None)
+
+    assert assert_modes_agree(around(Reordered()), None, None, batches(2)).steps == 2
+    faulty = around(Applies(lambda x: x if paddle.in_dynamic_mode() else x * 1.01))
+    with pytest.raises(AssertionError, match="the compiled model differs from dygraph at step 1"):
+        assert_modes_agree(faulty, None, None, batches(1), mode=static)

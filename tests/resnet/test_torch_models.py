@@ -1,6 +1,7 @@
 """`opspec_torch.assert_modes_agree` on users' own modules."""
 
 import copy
+import warnings
 
 import pytest
 import torch
@@ -70,17 +71,21 @@ def test_a_model_in_mid_training_agrees_and_is_left_as_it_was(mode):
 
 
 def test_a_frozen_branch_is_named():
-    with pytest.raises(AssertionError, match="at step 3, first in the output of layer middle"):
+    with pytest.raises(
+        AssertionError, match="step 3, first in the output of layer middle"
+    ) as fault:
         check(Net(WarmUp()), mode="export")
+    assert "changes the attribute middle.calls" in str(fault.value)
 
 
 def test_rounding_passes_even_where_a_gradient_is_zero_in_theory():
     assert check(Net(RoundsOtherwise()), mode="export").check == "float64"
 
 
-def test_a_wrong_gradient_fails():
-    with pytest.raises(AssertionError, match=r"the gradient of stem\.1\.bias"):
+def test_a_wrong_gradient_is_named_by_its_layer():
+    with pytest.raises(AssertionError, match="first in the backward pass of layer middle") as fault:
         check(Net(WrongGradient()), mode="export")
+    assert "the gradient of stem.1.bias" in str(fault.value) and "frozen" not in str(fault.value)
 
 
 def test_nan_in_both_modes_fails():
@@ -99,3 +104,124 @@ def test_wrong_arguments_are_refused():
         assert_modes_agree(model, torch.optim.SGD(nn.Linear(1, 1).parameters()), LOSS, batches())
     with pytest.raises(ValueError, match="at least one"):
         assert_modes_agree(model, torch.optim.SGD(model.parameters()), LOSS, [])
+    with pytest.raises(ValueError, match="needs a loss"):
+        assert_modes_agree(model, torch.optim.SGD(model.parameters()), None, batches())
+    with pytest.raises(ValueError, match="did you mean inductor"):
+        assert_modes_agree(model, None, None, batches(), mode="inducter")
+
+
+class Applies(nn.Module):
+    def __init__(self, eager, graph=None):
+        super().__init__()
+        self.eager, self.graph = eager, graph or eager
+
+    def forward(self, x):
+        return self.graph(x) if torch.compiler.is_compiling() else self.eager(x)
+
+
+class Mixed(nn.Sequential):
+    def forward(self, x):
+        with torch.autocast("cpu", torch.bfloat16):
+            return super().forward(x)
+
+
+def one_step(*middle, kind=nn.Sequential, dtype=torch.float32, **options):
+    torch.manual_seed(0)
+    model = kind(nn.Linear(8, 16), *middle, nn.Linear(16, 4)).to(dtype)
+    data = [(torch.randn(4, 8, dtype=dtype), torch.arange(4))]
+    return assert_modes_agree(model, torch.optim.SGD(model.parameters()), LOSS, data, **options)
+
+
+@pytest.mark.parametrize(
+    ("kind", "dtype", "graph", "place"),
+    [
+        (Mixed, torch.float32, lambda x: x * 1.05, "the output of layer 1"),
+        (Mixed, torch.float32, lambda x: x + (x - x.detach()) / 8, "the backward pass of layer 1"),
+        (nn.Sequential, torch.bfloat16, lambda x: x * 1.05, "the output of layer 1"),
+    ],
+)
+def test_a_fault_that_only_a_half_type_has_is_found_at_its_layer(kind, dtype, graph, place):
+    faulty = Applies(lambda x: x, lambda x: graph(x) if x.dtype == torch.bfloat16 else x)
+    with pytest.raises(AssertionError, match=f"at step 1, first in {place}"):
+        one_step(faulty, kind=kind, dtype=dtype)
+
+
+def test_a_model_that_casts_to_float32_itself_passes():
+    def rms_norm(x, root):
+        h = x.float()
+        return root(h, h.pow(2).mean(-1, keepdim=True) + 1e-6).to(x.dtype)
+
+    norm = Applies(
+        lambda x: rms_norm(x, lambda h, mean: h * torch.rsqrt(mean)),
+        lambda x: rms_norm(x, lambda h, mean: h / mean.sqrt()),
+    )
+    agreement = one_step(norm, nn.Dropout(), strict=True)
+    assert (agreement.check, agreement.undecided) == ("float64", ())
+
+
+def test_amplified_rounding_is_undecided_and_no_fault():
+    def gated(x, mean):
+        return x * nn.functional.normalize(mean(x - mean(x)), dim=0)
+
+    gate = Applies(
+        lambda x: gated(x, lambda h: h.mean(-1, keepdim=True)),
+        lambda x: gated(x, lambda h: h.cumsum(-1)[:, -1:] / 16),
+    )
+    with pytest.warns(UserWarning, match="undecided: aot_eager gives other bits"):
+        assert "the model's output" in one_step(gate).undecided
+    with pytest.raises(AssertionError, match=r"^undecided"):
+        one_step(gate, strict=True, mode="export")
+
+
+def test_a_function_with_no_bound_is_undecided_unless_it_is_far_off():
+    spectrum = Applies(lambda x: torch.fft.fft(x).abs())
+    with pytest.warns(UserWarning, match="no bound covers"):
+        assert one_step(RoundsOtherwise(), spectrum, mode="export").undecided
+    spectrum.graph = lambda x: torch.fft.fft(x).abs() * 1.01
+    with pytest.raises(AssertionError, match="first in the output of layer 1"):
+        one_step(spectrum, mode="export")
+
+
+def test_a_graph_break_is_reported_and_inference_needs_no_optimiser():
+    guard = Applies(lambda x: x if x.isfinite().all() else x.nan_to_num())
+    assert "Data-dependent branching" in one_step(guard).graph_breaks[0]
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        agreement = assert_modes_agree(Net(RoundsOtherwise()), None, None, batches(2))
+    assert (agreement.check, agreement.steps, agreement.graph_breaks) == ("float64", 2, ())
+
+
+def test_the_users_own_compiler_is_the_one_that_runs():
+    def too_large(graph, examples):
+        return lambda *inputs: [1.01 * y for y in graph(*inputs)]
+
+    model, data = nn.Sequential(nn.Linear(8, 4), nn.Tanh()), [torch.randn(4, 8)]
+    for given, options in [
+        (model, {"backend": too_large}),
+        (model, {"mode": lambda copy: torch.compile(copy, backend=too_large)}),
+        (torch.compile(model, backend=too_large), {}),
+    ]:
+        with pytest.raises(AssertionError, match="This is not rounding"):
+            assert_modes_agree(given, None, None, data, **options)
+
+
+@pytest.mark.slow
+def test_inductor_loses_the_gradient_of_a_minimum_that_it_recomputes():
+    class SmallestAngle(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.rise = nn.Parameter(torch.randn(6, 5))
+
+        def forward(self, run):
+            return torch.atan2(self.rise, run).amin(1)
+
+    torch.manual_seed(0)
+    model, run = SmallestAngle(), torch.randn(6, 5)
+    wanted, found = (
+        torch.autograd.grad(form(run).sum(), model.rise)[0]
+        for form in (model, torch.compile(model))
+    )
+    if torch.allclose(wanted, found):
+        pytest.skip("inductor has no such fault on this processor")
+    with pytest.raises(AssertionError, match="first in the gradient of rise"):
+        assert_modes_agree(model, None, lambda y, _: y.sum(), [(run, None)], mode="inductor")

@@ -11,13 +11,19 @@ from opspec.adapter_kit.flat_call import FlatCall
 MODES = ("aot_eager", "export", "inductor")
 
 
-def compiled(function: Callable[..., Any], backend: str) -> Callable[..., Any]:
+def apart(function: Callable[..., Any], compile: Callable[..., Any]) -> Any:
+    """`function` under `compile`, with no graph that another function has left."""
+
     def entry(*args: Any, **kwargs: Any) -> Any:
         return function(*args, **kwargs)
 
     # The compiler keeps a few graphs for each code object, and closures share theirs.
     own = types.FunctionType(entry.__code__.replace(), globals(), closure=entry.__closure__)
-    graph = torch.compile(own, fullgraph=True, dynamic=False, backend=backend)
+    return compile(own)
+
+
+def compiled(function: Callable[..., Any], backend: str) -> Callable[..., Any]:
+    graph = apart(function, torch.compile(fullgraph=True, dynamic=False, backend=backend))
 
     def run(*args: Any, **kwargs: Any) -> Any:
         try:

@@ -1,0 +1,60 @@
+"""Check from a test that a user's own function computes the same op by op and under `jit`."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from opspec.adapter_kit.equivalence import Agreement, named_undecided
+from opspec.adapter_kit.matching import Matching
+
+
+def assert_modes_agree(
+    function: Callable[..., Any], /, *args: Any, strict: bool = False, **options: Any
+) -> Agreement:
+    """Run `function(*args)` op by op and under `jax.jit(function, **options)`.
+
+    Compares the results, and the gradients of all floating arrays. Other arguments are static.
+    Raises `AssertionError` at a difference that is not rounding, at a NaN, and with `strict` at
+    a tensor that cannot be judged.
+    """
+    __tracebackhide__ = True
+    if not callable(function):
+        raise TypeError(f"assert_modes_agree takes a function, not {type(function).__name__}")
+    args = jax.tree.map(lambda x: jnp.asarray(x) if isinstance(x, np.ndarray) else x, args)
+    static, structure = jax.tree.flatten(args)
+
+    def of_arrays(arrays: dict[int, jax.Array]) -> Any:
+        given = [arrays.get(number, leaf) for number, leaf in enumerate(static)]
+        return function(*jax.tree.unflatten(structure, given))
+
+    compiled = jax.jit(of_arrays, **options)
+
+    def jitted(*given: Any) -> Any:
+        leaves = enumerate(jax.tree.leaves(given))
+        return compiled({number: x for number, x in leaves if isinstance(x, jax.Array)})
+
+    @wraps(function, updated=())
+    def op_by_op(*given: Any) -> Any:
+        with jax.disable_jit():  # parts of the function may be compiled
+            return function(*given)
+
+    if jax.config.jax_disable_jit:
+        raise AssertionError("jit would run the function op by op: is jax_disable_jit set?")
+    matching = Matching(jitted, op_by_op, args, ("jit", "op by op"), recorded=function)
+    found = None if matching.is_bit_for_bit else matching.findings(same_draws=True)
+    if found and found.faults:
+        name, lines = next(iter(found.faults.items()))
+        headline = f"jit differs from op by op, first in {name}. This is not rounding."
+        raise AssertionError("\n  ".join([headline, *lines]))
+    for name, array in matching.arrays.items():
+        if np.isnan(array).any():
+            raise AssertionError(f"{name} holds NaN")
+    if found is None:
+        return Agreement("bit for bit", 1, len(matching.arrays))
+    return Agreement(
+        "float64", 1, len(found.shares), named_undecided("jit", found.undecided, strict)
+    )

@@ -1,0 +1,153 @@
+"""Judge one pass of a graph mode by the bound that is propagated through the eager pass."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from opspec.adapter_kit.findings import Findings, apart, beyond_noise, why_vague
+from opspec.adapter_kit.replica import Arrays, Kind, Label, Pass, Replica
+from opspec.graph.judging import Judged
+from opspec.graph.symbols import Symbol
+from opspec.graph.wording import fault_lines
+from opspec.spec.distances import same_bits
+from opspec.spec.dtypes import HALVES
+from opspec.spec.op import describe
+from opspec.trace.bounded import Bounded
+from opspec.trace.calls import INPUT, OUTPUT, PARAMETER
+from opspec.trace.program import Program
+
+_FORWARD = (Kind.TAPPED, Kind.OUTPUT, Kind.BUFFER)
+_BACKWARD = (Kind.TAPPED_GRADIENT, Kind.GRADIENT)
+
+
+class OnePass:
+    """`before` is an eager replica in the state from which the `graph` arrays were computed.
+
+    With `probes`, each layer is judged on the graph mode's own inputs and incoming gradients.
+    """
+
+    def __init__(self, before: Replica, step: Pass, graph: Arrays, probes: Any = None) -> None:
+        self._before, self._step, self._probes = before, step, probes
+        self._incoming = {key: x for key, x in graph.items() if key.kind is Kind.INCOMING}
+        self._eager = self._rerun(self._copy())
+        given = {key: x for key, x in graph.items() if key.kind in (*_FORWARD, *_BACKWARD)}
+        # One mode may give zeros for a gradient that the other never reaches.
+        for one, other in ((self._eager, given), (given, self._eager)):
+            lacking = [key for key in other if key.kind in _BACKWARD and key not in one]
+            one |= {key: np.zeros_like(other[key]) for key in lacking}
+        self._graph = given
+        self.rounds_coarsely = False
+
+    def findings(self) -> Findings[Label]:
+        if misfits := self._misfits():
+            return Findings(faults=misfits)
+        trace = self._copy().record(self._step, self._probes)
+        self._program, self._accuracy = Program.of(trace), trace._summary.accuracy
+        self.rounds_coarsely = any(x.dtype in HALVES for x in self._program.links)
+        if self._probes is None:
+            blind, (graph, eager) = self._judged(self._graph, self._eager)
+        else:
+            (blind, (graph,)), eager = self._judged(self._graph), {}
+            if any(x.is_wrong for x in graph.values()):
+                _, (eager,) = self._judged(self._eager)
+        found: Findings[Label] = Findings()
+        for key in self._eager:
+            self._conclude(found, key, graph.get(key), eager.get(key), blind.get(key))
+        return found
+
+    def _conclude(
+        self,
+        found: Findings[Label],
+        key: Label,
+        graph: Judged | None,
+        eager: Judged | None,
+        blind: str | None,
+    ) -> None:
+        is_gradient, is_astray = key.kind in _BACKWARD, eager is not None and eager.is_wrong
+        if same_bits(self._graph[key], self._eager[key]):
+            found.shares[key] = 0.0
+        elif graph and graph.is_wrong and not blind and not is_astray:
+            found.faults[key] = fault_lines(graph)
+        elif (
+            graph and not graph.is_wrong and not (is_astray and self._strays_in_float64(key, eager))
+        ):
+            if reason := why_vague(graph, is_gradient):
+                found.undecided[key] = reason
+            else:
+                found.shares[key] = graph.share
+        elif not blind and self._probes is None and (text := apart(graph, self._wide.get(key))):
+            found.faults[key] = [text]
+        elif text := beyond_noise(
+            self._graph[key], self._eager[key], self._wide.get(key), is_gradient
+        ):
+            found.faults[key] = [text]
+        elif blind:
+            found.undecided[key] = f"it depends on {blind}, which no bound covers"
+        else:
+            outside = "eager mode is outside its bound, as with a hand-written gradient"
+            found.undecided[key] = outside if graph else "the recorder could not see it"
+
+    def _strays_in_float64(self, key: Label, eager: Judged | None) -> bool:
+        """If not, eager mode only rounds poorly, which is no fault of the graph mode."""
+        if eager is None or self._probes is not None:
+            return False
+        wide = self._wide.get(key)
+        return wide is None or Judged(eager.expected, wide, eager.averages).is_wrong
+
+    @cached_property
+    def _wide(self) -> Arrays:
+        try:
+            return self._rerun(self._copy(in_float64=True))
+        except (RuntimeError, TypeError, ValueError):  # the model does not run in float64
+            return {}
+
+    def _copy(self, in_float64: bool = False) -> Replica:
+        return self._before.eager_copy(tapped=self._probes is not None, in_float64=in_float64)
+
+    def _rerun(self, replica: Replica) -> Arrays:
+        arrays = replica.forward(self._step, self._probes)
+        return arrays | (replica.backward(self._incoming) if self._step.training else {})
+
+    def _misfits(self) -> dict[Label, list[str]]:
+        def form(arrays: Arrays, key: Label) -> str:
+            info = describe(arrays.get(key))
+            return f"{info.dtype}{list(info.shape)}" if info else "nothing"
+
+        forms = {k: (form(self._graph, k), form(self._eager, k)) for k in self._eager | self._graph}
+        return {
+            key: [f"the graph gives {graph}, and eager mode gives {eager}"]
+            for key, (graph, eager) in forms.items()
+            if graph != eager
+        }
+
+    def _judged(self, *sides: Arrays) -> tuple[dict[Label, str], list[dict[Label, Judged]]]:
+        """At each tap, the graph goes on from the first side's values and gradients."""
+        program, arrays = self._program, sides[0]
+        outputs = {node.name: x for node, x in program.of_kind(OUTPUT).items()}
+        ends = [key for key in self._eager if key.kind in (Kind.OUTPUT, Kind.BUFFER)]
+        results = {key: outputs[str(n)] for n, key in enumerate(ends) if str(n) in outputs}
+        gradients = {
+            Label(Kind.GRADIENT, node.name.removeprefix("model.")): x
+            for node, x in program.of_kind(PARAMETER).items()
+        }
+        grads = {Label(Kind.OUTPUT, key.name): x for key, x in self._incoming.items()}
+        cuts = {}
+        for name, (before, after) in self._taps().items():
+            value, gradient = Label(Kind.TAPPED, name), Label(Kind.TAPPED_GRADIENT, name)
+            results[value], gradients[gradient], cuts[after] = before, after, arrays[value]
+            grads |= {value: arrays[gradient]} if gradient in arrays else {}
+        gradients = {key: x for key, x in gradients.items() if key in arrays}
+        bounded = Bounded(program, results, gradients, cuts, same_draws=True)
+        return bounded.blind, bounded.judge(sides, grads, self._accuracy)
+
+    def _taps(self) -> Mapping[str, tuple[Symbol, Symbol]]:
+        """The value before and after each probe is added."""
+        inputs = {node.name: x for node, x in self._program.of_kind(INPUT).items()}
+        names = {inputs.get(f"1.{n}"): name for n, name in enumerate(self._probes or ())}
+        return {
+            names[x.inputs[1]]: (x.inputs[0], x)
+            for x in self._program.links
+            if len(x.inputs) == 2 and x.inputs[0] and x.inputs[1] and x.inputs[1] in names
+        }
