@@ -44,6 +44,10 @@ class Function(Pointwise):
 
     def error(self, p: Precision, y: Array, x: Array) -> Any:
         error = self._relative(p, self.moved(x, y)) * magnitude(y)
+        if self.decays:  # what underflows in the reference too may still be a subnormal
+            error = error + p.tiny / 4 * (y == 0)
+        if self.terms is not None:
+            error = free_where(np.isfinite(x) & (self.terms(x) > p.sum_max), error)
         return error + self.fast(p.fast, x, y) if p.fast.allowed else error
 
     def slope_errors(self, p: Precision, grad: Array, y: Array, x: Array) -> tuple[Any]:
@@ -53,17 +57,22 @@ class Function(Pointwise):
         moved = relative / p.u * magnitude(self.reuses(x, y)) + self.slope_moved(x, y)
         error = self._relative(p, moved + 2) * magnitude(slope)
         steps = [np.where(np.isinf(slope), 0, step) for step in (slope, *self.steps(x, y))]
-        error = error + range_error(p, slope, *steps) + np.where(self.absolute, 2 * p.saved_u, 0)
+        error = error + range_error(p, slope, *steps) + self.absolute * relative
+        if self.terms is not None:
+            error = free_where(self.terms(x) > p.sum_max, error)
         if p.fast.allowed:
             error = error + p.fast.rsqrt * magnitude(slope) + self.fast_slope(p.fast, x, y)
-        if p.dtype == "float64":  # the reference's slope may underflow a step before the kernel's
-            error = error + p.tiny * (np.abs(slope) < p.tiny)
+        error = error + p.tiny * ((slope == 0) & (x != 0))  # the reference's has underflowed
         # At a pole the slope's sign rests on that of a zero.
         signless = np.isinf(slope) & (x == 0) & np.signbit(x)
         return (free_where(any_not_finite(x) | np.isnan(y) | signless, error),)
 
     reuses: Any = staticmethod(lambda x, y: 0.0)
+    # Whether the slope may be `1 + y`, which has the error of a result near -1.
     absolute: ClassVar[bool] = False
+    decays: ClassVar[bool] = False
+    # The size of the terms that the function is a sum of, as a function of `x`.
+    terms: Any = None
 
 
 def _declare(name: str, meaning: str, function: Any, slope: Any, **more: Any) -> Function:
@@ -107,9 +116,10 @@ def _fast_tangent_slope(f: FastMath, x: Array, y: Array) -> Any:
     return error * (2 * magnitude(y) + error) + 2 * f.sine(x)
 
 
-_EXP = _both(lambda f, x, y: f.exp(x) * magnitude(y))
+_EXP = _both(lambda f, x, y: f.exp(x) * magnitude(y)) | {"decays": True}
 _EXPM1 = _both(lambda f, x, y: f.expm1(x))
 _HYPERBOLIC = _both(lambda f, x, y: f.exp(x) * magnitude(np.cosh(x)))
+_HYPERBOLIC["terms"] = lambda x: np.exp(np.abs(x))
 _SINE = _both(lambda f, x, y: f.sine(x))
 _TANGENT = {"fast": _fast_tangent, "fast_slope": _fast_tangent_slope}
 _LOG, _LOG2, _LOG10 = (
@@ -190,6 +200,7 @@ DECLARED = (
         "`1 - erf(x)`.",
         special.erfc,
         lambda x, y: -_bell(x, y),
+        decays=True,
         ulps=16,
         slope_moved=lambda x, y: x * x,
     ),

@@ -4,12 +4,14 @@ import platform
 import sys
 from contextlib import contextmanager
 
+import numpy as np
 import pytest
 
 import opspec
 import support
 from opspec.adapter_kit.bindings import corrections_in
 from support.commands import OPSPEC, run
+from support.one_call import conforms
 
 FRAMEWORKS = ("torch", "paddle", "jax")
 
@@ -20,6 +22,17 @@ REFUSED = {f: {name for one in TABLES for name in one.REFUSED.get(f, ())} for f 
 
 # The stock op corrupts its process on these cases, so they run in the workers of a command.
 CORRUPTING = {"torch": {"pointwise_samples_first": "conv2d/float32/attrs/pointwise-halving*"}}
+# These corrupt it by a race between threads, so no run is sure to fail.
+IMAGE, ROW = np.arange(70).reshape(2, 7, 5, 1) % 9.0, [[[[1, 3]]]]
+SKIPPING = {"stride": (3, 1), "padding": 1, "layout": "NHWC"}
+RACING = {
+    "torch": {
+        "one_row_samples_first": conforms("conv2d", IMAGE, ROW, **SKIPPING),
+        "transposed_conv_spreads_first": conforms(
+            "conv_transpose2d", IMAGE, ROW, [2], output_padding=(2, 0), **SKIPPING
+        ),
+    }
+}
 
 
 @contextmanager
@@ -34,7 +47,7 @@ def functions_run():
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)
 def test_every_correction_has_a_call(framework):
-    tested = {*MISSED[framework], *CORRUPTING.get(framework, ())}
+    tested = {*MISSED[framework], *CORRUPTING.get(framework, ()), *RACING.get(framework, ())}
     assert set(corrections_in(f"opspec_{framework}.ops")) == tested
 
 
@@ -51,6 +64,13 @@ def test_the_stock_op_misses_what_the_correction_gets(framework, name):
     with functions_run() as seen:
         assert passes(adapter)
     assert corrections_in(f"opspec_{framework}.ops")[name].__code__ in seen
+
+
+@pytest.mark.parametrize("name", RACING["torch"])
+def test_the_adapter_avoids_what_races_in_the_stock_op(name):
+    with functions_run() as seen:
+        assert RACING["torch"][name](opspec.load("torch").backend)
+    assert corrections_in("opspec_torch.ops")[name].__code__ in seen
 
 
 @pytest.mark.slow

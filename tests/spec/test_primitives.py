@@ -154,6 +154,16 @@ def test_a_realistic_fault_is_caught(fault):
     assert outcome.faults[0].has_values
 
 
+def test_sums_in_a_half_type_are_named():
+    terms, places = np.float16(np.abs(X)), np.arange(3000) % 5
+    running = np.cumsum(terms, 1)[:, -1]
+    scattered = np.cumsum(terms.reshape(4, -1, 5), 1)[:, -1]
+    total = Call.of(PRIMITIVES["sum"], terms, axes=1)
+    taken = Call.of(PRIMITIVES["take"], terms[:, :5], places, axis=1, grad=terms)
+    assert Assessor(total).assess({"y": running}).cause.id == "narrow-sums"
+    assert Assessor(taken).assess({"grad_x": scattered}).cause.id == "narrow-sums"
+
+
 def fast_sine(x):
     return fast.off_by(np.sin(x), x, 0, 2.0**-11.1)
 

@@ -13,7 +13,7 @@ from opspec_conformance.engine.execute import execute
 
 def conforms(op, *tensors, dtype="float32", grad=1.0, views=None, **attrs):
     """A test of a backend: whether it passes this call, with its gradients."""
-    arrays = [t if is_labels(t) else round_to(t, dtype) for t in tensors]
+    arrays = [t if t is None or is_labels(t) else round_to(t, dtype) for t in tensors]
     call = Call.of(OPS[op], *arrays, **attrs)
     grad = round_to(np.broadcast_to(grad, call.results["y"].shape), dtype)
     call = replace(call, grad=grad, views=views or {})

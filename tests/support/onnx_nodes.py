@@ -7,6 +7,8 @@ import numpy as np
 import onnx
 from onnx.backend.test.case import node
 
+from opspec.spec.dtypes import widen
+
 
 def run_node_tests(modules, translations):
     """How many tests of each operator agreed. A test that disagrees raises.
@@ -16,7 +18,7 @@ def run_node_tests(modules, translations):
     """
     for module in modules:
         importlib.import_module(f"{node.__name__}.{module}")
-    ran = Counter()
+    ran, wrong = Counter(), []
     for case in node._NodeTestCases:
         first, *more = case.model.graph.node
         if more or first.op_type not in translations:
@@ -29,9 +31,16 @@ def run_node_tests(modules, translations):
             ran[first.op_type] += 1
             got = got if isinstance(got, tuple) else (got,)
             for ours, theirs in zip(got, map(_array, outputs), strict=False):
-                assert ours.shape == theirs.shape, case.name
-                np.testing.assert_allclose(ours, theirs, case.rtol, 1e-6, err_msg=case.name)
+                if not _agree(np.asarray(ours), theirs, case.rtol):
+                    wrong.append(case.name)
+    assert wrong == []
     return ran
+
+
+def _agree(ours, theirs, rtol):
+    if ours.shape != theirs.shape or theirs.dtype.kind in "iub":
+        return np.array_equal(ours, theirs)
+    return np.allclose(widen(ours), widen(theirs), rtol, 1e-6, equal_nan=True)
 
 
 def _array(value):

@@ -11,6 +11,7 @@ from opspec import expected
 from opspec.ops import max_pool2d
 from opspec.ops.avg_pool2d import divisors
 from opspec.ops.softmax import shifted
+from opspec.primitives.indexing import Read, Write
 from opspec.spec import windows
 from opspec.spec.call import Call
 from opspec.spec.dtypes import HALVES, Array, round_to, widen
@@ -182,7 +183,31 @@ def _normalised(call: Call, adder: Adder, actual: Tensors) -> dict[str, Array]:
     return normalisation.simulate(call, total=adder.total)
 
 
+def _reduced(call: Call, adder: Adder, actual: Tensors) -> dict[str, Array]:
+    x, axes = widen(call.named["x"]), call.attrs["axes"]
+    kept = [axis for axis in range(x.ndim) if axis not in axes]
+    count = math.prod(x.shape[axis] for axis in axes)
+    y = adder.total(x.transpose(*kept, *axes).reshape(-1, count)).reshape(call.results["y"].shape)
+    return {"y": y / count if call.op.name == "mean" else y}
+
+
+def _scattered(call: Call, adder: Adder, actual: Tensors) -> dict[str, Array]:
+    """What several indices send to one place is added there, one after another."""
+    x, reads = call.named["x"], "values" not in call.named
+    name, terms = ("grad_x", call.grad) if reads else ("y", call.named["values"])
+    adds = call.attrs.get("reduce", "add") == "add"
+    if terms is None or not adds or (adder.block, adder.rounds_terms) != _ORDERS[0]:
+        raise OtherOrder
+    assert isinstance(call.op, (Read, Write))
+    places = call.op.places(x, call.named["indices"], axis=call.attrs["axis"])
+    totals = np.zeros(x.size, x.dtype) if reads else x.flatten()
+    np.add.at(totals, places.ravel(), terms.ravel())
+    return {name: widen(totals).reshape(x.shape)}
+
+
 _BY_OP: dict[str, Values] = {
+    **dict.fromkeys(("sum", "mean"), _reduced),
+    **dict.fromkeys(("take", "gather", "put", "scatter"), _scattered),
     "linear": _linear,
     "conv2d": _conv2d,
     "global_avg_pool2d": _global_mean,

@@ -10,7 +10,7 @@ import numpy as np
 
 from opspec.ops._sample_norm import Grouping, SampleNorm
 from opspec.spec.call import Call
-from opspec.spec.dtypes import HALVES, Array, round_to, summing_dtype, widen
+from opspec.spec.dtypes import HALVES, Array, name_of, round_to, summing_dtype, widen
 from opspec.spec.layout import channel_axis
 from opspec_conformance.causes import normalisation
 from opspec_conformance.causes.cause import Cause
@@ -31,6 +31,7 @@ _UNCENTRED = Cause("mean-kept", "the mean is not subtracted, as in RMS norm")
 _PLUS_ONE = Cause("weight-plus-one", "the scale is 1 + weight, as in Gemma", convention=True)
 _INTERLEAVED = Cause("groups-interleaved", "a group takes every n-th channel, not adjacent ones")
 _MOST_THREADS = 256
+_COLUMNS = 64  # enough to tell the number of threads by
 
 
 def _grouping(call: Call) -> Grouping:
@@ -110,11 +111,17 @@ def _by_threads(call: Call, actual: Tensors, expect: Expect) -> Prediction | Non
         return np.asarray(adder.total(runs.reshape(threads, share, -1), 1).sum((0, 1)))
 
     def gap(name: str, values: Array) -> float:
-        got = widen(actual[f"grad_{name}"]).ravel()[: len(values)]
-        return float(np.nan_to_num(np.abs(values - got), nan=np.inf).sum())
+        got = actual[f"grad_{name}"].ravel()[: len(values)]
+        stored, got = widen(round_to(values, name_of(got.dtype))), widen(got)
+        same = (stored == got) | (np.isnan(stored) & np.isnan(got))
+        return float(np.nan_to_num(np.abs(stored - got)[~same], nan=np.inf).sum())
 
-    counts = range(1, min(len(x), _MOST_THREADS) + 1)
-    threads = min(counts, key=lambda n: gap(names[0], sums(options[names[0]][0][:, :16], n)))
+    gaps: dict[int, float] = {}
+    for count in range(1, min(len(x), _MOST_THREADS) + 1):
+        gaps[count] = gap(names[0], sums(options[names[0]][0][:, :_COLUMNS], count))
+        if gaps[count] == 0:
+            break
+    threads = min(gaps, key=gaps.__getitem__)
     found = {
         name: min((sums(terms, threads) for terms in options[name]), key=partial(gap, name))
         for name in names
