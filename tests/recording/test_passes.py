@@ -230,7 +230,7 @@ def test_outputs_keep_their_containers_order(f, container, names):
         lambda y: y.sum().item(),
         lambda y: y.argmax().item(),
         lambda y: y.detach().numpy() * 2,
-        lambda y: y.astype("complex64") if hasattr(y, "astype") else y.cfloat(),
+        lambda y: y.astype("complex64") if hasattr(y, "astype") else y.to_sparse(),
     ],
 )
 def test_an_output_that_cannot_be_seen_is_listed(f, hidden):

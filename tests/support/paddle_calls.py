@@ -21,29 +21,28 @@ sigmoid_focal_loss square_error_cost poisson_nll_loss soft_margin_loss cosine_si
 multi_label_soft_margin_loss"""
 _OTHERS = """
 x + 2; 2 - x; x * 2.5; x / 3; 2 / x; x ** 2; p ** 1.5; 2 ** x; p ** y; x % 2; x // 2; -x; x @ r(6)
-x + r(6); x - r(5, 1); x * i[0]; x / r(); x > 0; (x > 0) & (y < 0); ~(x > 0); i / 2
-i * 2.5; i // 2; -i % 3; i ** 2; i << 1; i >> 1; (i - 2) // 3
-(x > 0).sum(); x.astype("float64") + y; x.astype("int32"); x.to("float64"); x.scale(2, 1, False)
-x.clip(-.5, .5); x.clip(min=0); x.clip(r() - 3, r() + 3); paddle.lerp(x, y, .3)
-paddle.add(x, y, alpha=2); paddle.divide(x, y, rounding_mode="floor"); paddle.add_n([x, y, x])
-paddle.where(x > 0, x, y); paddle.where(x > 0, 1.0, y); x.masked_fill(y > 0, -1e4)
-x.masked_select(y > 0); x.masked_scatter(y > 0, y.flatten()); x.sum(1); x.sum([0, -1], keepdim=True)
-x.sum(dtype="float64"); x.mean(1); x.mean([2, 3]); x.mean([1, 2], True); s.mean([1, 2])
-v.mean([2, 3]); s.mean([-2, -1]); x.max(2); x.amin([1, 2]); x.floor().max(1); x.floor().amax(1)
-x.prod(1); x.var(1, False); x.std(-1); x.argmax(1, True); x.cumsum(2); x.cumprod(1)
-x.logsumexp([1, 2]); (x > 0).any(1); (x > 0).all(); x.topk(2); x.topk(2, 1, False); x.sort(1, True)
-x.kthvalue(2); paddle.cummax(x, 1); x.norm(1, 2); x.norm(axis=[2, 3]); x.norm(float("inf"), 1)
-x.norm(3, -1, True); paddle.compat.max(x, 1); x.floor().maximum(y.floor())
-x.floor().minimum(y.floor()); x.floor().clip(0, 1); x.floor().abs(); F.relu6(x.floor() * 3)
-F.hardtanh(x.floor()); F.leaky_relu(x.floor()); F.hardswish(x.floor() * 3); x[0]; x[:, 1:3, ::2]
-x[..., ::-1]; x[None, :, -1]; x[:, i]; x[0, :, i]; x[:, i, :, i]; x[:, i, i]; x[:, i, 0, i]
-x[i[0] % 2]; x[:, i[0], :, i[1]]; x[:, [0, 2]]; x[x > 0]; x[:, i > 1]; x[:, :, 1][0]; put(x, 0, 1.0)
-put(x, S[:, 1:3], y[:, :2]); put(x, S[:, i[:1]], 2.0); put(x, x > 0, 0.0); put(x, S[..., ::2], r(3))
-put(x, S[0, :, 1], r(6)); x.clone().add_(y); x.clone().scale_(2); x.clone().exp_()
-x.clone().clip_(0, 1); x.detach().clone().zero_(); x.clone().reshape_([2, -1])
+x + r(6); x - r(4, 1, 1); x * i[0]; x / r(); x > 0; (x > 0) & (y < 0); ~(x > 0); i / 2; i * 2.5
+i // 2; -i % 3; i ** 2; i << 1; i >> 1; (i - 2) // 3; (x > 0).sum(); x.astype("float64") + y
+x.astype("int32"); x.to("float64"); x.scale(2, 1, False); x.clip(-.5, .5); x.clip(min=0)
+x.clip(r() - 3, r() + 3); paddle.lerp(x, y, .3); paddle.add(x, y, alpha=2)
+paddle.divide(x, y, rounding_mode="floor"); paddle.add_n([x, y, x]); paddle.where(x > 0, x, y)
+paddle.where(x > 0, 1.0, y); x.masked_fill(y > 0, -1e4); x.masked_select(y > 0)
+x.masked_scatter(y > 0, y.flatten()); x.sum(1); x.sum([0, -1], keepdim=True); x.sum(dtype="float64")
+x.mean(1); x.mean([2, 3]); x.mean([1, 2], True); s.mean([1, 2]); v.mean([2, 3]); s.mean([-2, -1])
+x.max(2); x.amin([1, 2]); x.floor().max(1); x.floor().amax(1); x.prod(1); x.var(1, False); x.std(-1)
+x.argmax(1, True); x.cumsum(2); x.cumprod(1); x.logsumexp([1, 2]); (x > 0).any(1); (x > 0).all()
+x.topk(2); x.topk(2, 1, False); x.sort(1, True); x.kthvalue(2); paddle.cummax(x, 1); x.norm(1, 2)
+x.norm(axis=[2, 3]); x.norm(float("inf"), 1); x.norm(3, -1, True); paddle.compat.max(x, 1)
+x.floor().maximum(y.floor()); x.floor().minimum(y.floor()); x.floor().clip(0, 1); x.floor().abs()
+F.relu6(x.floor() * 3); F.hardtanh(x.floor()); F.leaky_relu(x.floor()); F.hardswish(x.floor() * 3)
+x[0]; x[:, 1:3, ::2]; x[..., ::-1]; x[None, :, -1]; x[:, i]; x[0, :, i]; x[:, i, :, i]; x[:, i, i]
+x[:, i, 0, i]; x[i[0] % 2]; x[:, i[0], :, i[1]]; x[:, [0, 2]]; x[x > 0]; x[:, i > 1]; x[:, :, 1][0]
+put(x, 0, 1.0); put(x, S[:, 1:3], y[:, :2]); put(x, S[:, i[:1]], 2.0); put(x, x > 0, 0.0)
+put(x, S[..., ::2], r(3)); put(x, S[0, :, 1], r(6)); x.clone().add_(y); x.clone().scale_(2)
+x.clone().exp_(); x.clone().clip_(0, 1); x.detach().clone().zero_(); x.clone().reshape_([2, -1])
 x.detach().clone().fill_(2); m.detach().clone().fill_diagonal_(0); x.clone().unsqueeze_(0)
 x.reshape([0, -1]); x.flatten(1, 2); x.transpose([0, 2, 3, 1]); x.T; x.mT; x.unsqueeze([0, 2])
-x.moveaxis(0, 2); x.view([8, 30]); x.split(2, 1); x.split([1, -1], 2); x.chunk(3, -1); x.unbind(1)
+x.moveaxis(0, 2); x.view([8, -1]); x.split(2, 1); x.split([1, -1], 2); x.chunk(3, -1); x.unbind(1)
 x.unstack(0); paddle.stack([x, y], -1); paddle.concat([x, y, x], 2); paddle.concat([i, i])
 x.flip([1]); x.roll([1, -2], [2, 3]); x.roll(3); x.tile([2, 1]); m.expand([3, 4, 4])
 r(6).expand_as(x); x.repeat_interleave(2, 1); m.repeat_interleave(i, 0); x.gather(i, 1)
@@ -62,14 +61,13 @@ paddle.addmm(r(4), m, m); paddle.addmm(m, m, m, .5, 2); paddle.baddbmm(r(2, 4, 4
 paddle.einsum("bhqd,bhkd->bhqk", x, y); paddle.einsum("...i,...i", x, y); paddle.einsum("ii", m)
 paddle.einsum("i,j->ij", r(2), r(3)); paddle.tensordot(x, y, [[2, 3], [2, 3]])
 paddle.cdist(s, s + 1); paddle.cross(r(2, 3), r(2, 3), 1); paddle.bucketize(x, r(5).sort())
-paddle.bincount(i); paddle.linspace(0, 1, 4) * m; paddle.eye(4) + m
-paddle.full([4], 2.0) * m; paddle.full_like(x, 3); paddle.randn([4]) * m
-paddle.to_tensor([1.0, 2, 3, 4]) * m; paddle.shape(x); F.one_hot(i, 5); F.embedding(i, m)
-F.embedding(i, m, padding_idx=1); F.sequence_mask(i, 5); F.linear(x, r(6, 3), r(3))
-F.linear(r(6), r(6, 3)); nn.Bilinear(4, 4, 3)(m, m); F.gelu(x, True); F.softmax(x, 1, "float64")
-F.prelu(x, r(4)); F.prelu(x, r(1)); F.maxout(x, 2); F.softplus(x, 2, 1); F.hardsigmoid(x, .2, .4)
-F.celu(x, .5); F.dropout(x, .3, mode="downscale_in_infer", training=False); F.dropout(F.relu(x), .5)
-F.dropout(x.floor(), .5); F.dropout(x, 1.0); F.dropout(x, .5, axis=0)
+paddle.bincount(i); paddle.linspace(0, 1, 4) * m; paddle.eye(4) + m; paddle.full([4], 2.0) * m
+paddle.full_like(x, 3); paddle.randn([4]) * m; paddle.to_tensor([1.0, 2, 3, 4]) * m; paddle.shape(x)
+F.one_hot(i, 5); F.embedding(i, m); F.embedding(i, m, padding_idx=1); F.sequence_mask(i, 5)
+F.linear(x, r(6, 3), r(3)); F.linear(r(6), r(6, 3)); nn.Bilinear(4, 4, 3)(m, m); F.gelu(x, True)
+F.softmax(x, 1, "float64"); F.prelu(x, r(4)); F.prelu(x, r(1)); F.maxout(x, 2); F.softplus(x, 2, 1)
+F.hardsigmoid(x, .2, .4); F.celu(x, .5); F.dropout(x, .3, mode="downscale_in_infer", training=False)
+F.dropout(F.relu(x), .5); F.dropout(x.floor(), .5); F.dropout(x, 1.0); F.dropout(x, .5, axis=0)
 nn.Conv1D(4, 6, 3, 2, 1, groups=2)(s); nn.Conv1D(7, 3, 2, padding="same", data_format="NLC")(s)
 nn.Conv1D(4, 4, 3, padding=[2, 0], dilation=2, groups=4)(s); nn.Conv1DTranspose(4, 3, 3, 2, 1, 1)(s)
 nn.Conv2D(4, 4, 3, padding=1, padding_mode="reflect")(x); nn.Conv2D(4, 4, 3, 2, "same", groups=4)(x)

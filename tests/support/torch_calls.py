@@ -53,6 +53,11 @@ F.binary_cross_entropy_with_logits(x, (x > 0).to(x), pos_weight=p[0].detach() * 
 F.binary_cross_entropy_with_logits(x, (x > 0).to(x)); F.margin_ranking_loss(x, y, y.sign())
 F.triplet_margin_loss(m, m.T, r(4, 4)); F.gaussian_nll_loss(x, y, p)
 F.cosine_embedding_loss(m, m.T, i % 2 * 2 - 1)
+torch.view_as_real(torch.view_as_complex(m.view(4, 2, 2).float()) * torch.polar(*r(2, 2).float()))
+(torch.complex(x.float(), y.float()).transpose(-1, 1)[..., 1:] * r(1).float() - r(3).float()).imag
+F.bilinear(m, m.T, r(3, 4, 4), r(3)); F.embedding_bag(i, m, torch.tensor([0, 1, 1]))
+F.embedding_bag(i[None], m, mode="sum", per_sample_weights=r(1, 4))
+(torch.complex(x.float(), y.float()) * 2j).real
 """
 CALLS = [
     *(f"F.{name}(x)" for name in _ACTIVATIONS.split()),

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 from torch.utils import _python_dispatch as modes
 from torch.utils._pytree import tree_map_only
 
@@ -21,7 +22,7 @@ from opspec.trace.calls import RANDOM
 from opspec.trace.recording import Recording, Seen
 from opspec.trace.tensors import to_array
 from opspec_torch.backend.arrays import dtype_name
-from opspec_torch.recorder.aten import fused, spelling
+from opspec_torch.recorder.aten import fused, pairs, spelling
 from opspec_torch.recorder.aten.call import FILLS, RULES, VIEWS, name_of, named_arguments
 from opspec_torch.recorder.aten.spelling import Mode, tensors_in, written_names
 from opspec_torch.recorder.gradients import Listener
@@ -32,12 +33,19 @@ _DRAWS += ("exponential", "geometric", "poisson", "cauchy", "log_normal", "nativ
 
 
 def read(tensor: Any) -> Array | None:
-    """A nested tensor of sequences is read as its padding with zeros."""
+    """A nested tensor of sequences is read as its padding with zeros, and a complex one as pairs."""
     if _holds_sequences(tensor):
         tensor = torch.nested.to_padded_tensor(tensor.detach(), 0.0)
+    elif _is_complex(tensor):
+        tensor = torch.view_as_real(tensor.detach().resolve_conj())
     elif isinstance(tensor, Tensor) and tensor._is_zerotensor():  # it has no memory
         tensor = torch.zeros(tensor.shape, dtype=tensor.dtype)
     return to_array(tensor)
+
+
+def _is_complex(tensor: Any) -> bool:
+    plain = isinstance(tensor, Tensor) and tensor.layout == torch.strided and not tensor.is_nested
+    return plain and tensor.is_complex()
 
 
 def _holds_sequences(tensor: Any) -> bool:
@@ -81,7 +89,7 @@ class Dispatcher(Mode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, recording = kwargs or {}, self.recording
         tensors = tensors_in((args, kwargs))
-        if not recording.listening or func.namespace == "profiler":
+        if not recording.listening or any(map(is_lazy, tensors)) or func.namespace == "profiler":
             return func(*args, **kwargs)
         if spelling.is_composite(func) and not any(x.is_nested for x in tensors):
             with self:  # inference mode hands these over whole
@@ -155,8 +163,10 @@ class _Call:
         return result
 
     def _moved(self, source: Any, symbol: Symbol | None, results: list[Tensor]) -> list[Symbol]:
+        if source is not None and any(map(_is_complex, (source, *results))):
+            return self._on_pairs(dict.fromkeys(self._tensors, symbol), results, {})
         # An empty tensor is what its memory happens to hold, which a later call may read.
-        if self._name in RULES and "empty" not in self._name:
+        if self._name in RULES and "empty" not in self._name and not _is_complex(results[0]):
             given = self._given(dict.fromkeys(self._tensors, symbol))
             return by_rule(RULES[self._name], Given(given, list(map(_info, results))))
         if symbol is not None and self._func.is_view:
@@ -195,11 +205,22 @@ class _Call:
         nested = any(x.is_nested for x in (*self._tensors.values(), *results))
         if not seen.is_readable or (nested and self._name not in fused.ON_NESTED):
             raise NotSpelled
+        if any(map(_is_complex, (*self._tensors.values(), *results))):
+            return self._on_pairs(seen.arguments, results, facts)
         given, infos = self._given(seen.arguments), list(map(_info, results))
         if self._name in RULES:
             return by_rule(RULES[self._name], Given(given | facts, infos))
         outs = {name: tree_map_only(Tensor, _info, self._arguments[name]) for name in self._unread}
         return spelling.by_decomposition(self._func, given | outs, infos)
+
+    def _on_pairs(
+        self, symbols: Mapping[str, Symbol | None], results: list[Tensor], facts: dict[str, Any]
+    ) -> list[Any]:
+        if self._name not in pairs.RULES:
+            raise NotSpelled
+        facts = facts | {"complex": [name for name, x in self._tensors.items() if _is_complex(x)]}
+        given = Given(self._given(symbols) | facts, list(map(_info, results)))
+        return by_rule(pairs.RULES[self._name], given)
 
     def _dropout(self, seen: Seen, y: Tensor, kept: Tensor) -> None:
         """A GPU draws the mask and applies it in one kernel."""
@@ -243,4 +264,6 @@ def _info(tensor: Tensor) -> TensorInfo:
         if (array := read(tensor)) is None:
             raise NotSpelled
         return TensorInfo(array.shape, dtype_name(tensor))
+    if tensor.is_complex():
+        return TensorInfo((*tensor.shape, 2), str(tensor.dtype.to_real()).removeprefix("torch."))
     return TensorInfo(tuple(tensor.shape), dtype_name(tensor))

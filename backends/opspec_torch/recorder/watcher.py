@@ -9,10 +9,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.modules.lazy import LazyModuleMixin
 from torch.overrides import TorchFunctionMode
 
 from opspec.adapter_kit.bindings import translators
 from opspec.adapter_kit.layers import abn_arguments
+from opspec.graph.symbols import constant
 from opspec.trace import Trace
 from opspec.trace.calls import Summary, loss_form
 from opspec.trace.on_ops import watch_ops
@@ -46,6 +48,11 @@ def record(model: torch.nn.Module) -> Iterator[Trace]:
         stack.callback(setattr, recording, "open", False)
         stack.callback(autodiff.close)
         stack.enter_context(watch_ops(recording, lambda backend: backend.framework == "torch"))
+        for kind in {
+            type(layer) for layer in model.modules() if isinstance(layer, LazyModuleMixin)
+        }:
+            unheard = recording.paused()(kind.initialize_parameters)
+            stack.enter_context(replaced(kind, "initialize_parameters", unheard))
         stack.enter_context(passes.followed(torch.nn.Module, "_call_impl"))
         for owner, name, wrap in (
             (torch.autograd, "_engine_run_backward", partial(watcher.backward, passes, autodiff)),
@@ -99,6 +106,8 @@ class _Watcher(TorchFunctionMode):
             result = run()
         with dispatcher.absent():
             dispatcher.settle()
+            if func is torch._pad_packed_sequence:  # it writes the lengths with no operator
+                recording.moved(func.__name__, None, [(result[1], constant(result[1].tolist()))])
         return result
 
     def backward(
@@ -145,7 +154,7 @@ class _Watcher(TorchFunctionMode):
     def _observer(self, sighting: Sighting, function: str) -> Callable[..., Any] | None:
         """What runs and records the call, unless the op does not cover it after all."""
         named, recording = sighting.named, self.recording
-        if not all(isinstance(x, Tensor) and not x.is_nested for x in named.values()):
+        if any(not isinstance(x, Tensor) or x.is_nested or x.is_complex() for x in named.values()):
             return None
         if (seen := recording.see(sighting, function)) is None:
             return None

@@ -20,6 +20,24 @@ def _softplus(x: Symbol, beta: float, threshold: float) -> Symbol:
     )
 
 
+def _with_slope(x: Symbol, y: Symbol, slope: Symbol) -> Symbol:
+    """For a backward kernel whose own formula for the slope cancels."""
+    step = apply("mul", apply("sub", x, apply("detach", x)), apply("detach", slope))
+    return apply("add", apply("detach", y), step)
+
+
+def _selu(a: Given) -> Symbol:
+    y = _elu(a.x, a.alpha)
+    slope = apply("where", apply("less", 0.0, a.x), 1.0, apply("broadcast_add", y, a.alpha))
+    return apply("mul", _with_slope(a.x, y, slope), a.scale)
+
+
+def _mish(a: Given) -> Symbol:
+    y = _softplus(a.x, 1, a.threshold)
+    slope = apply("sub", 1.0, apply("exp", apply("neg", y)))
+    return apply("mul", a.x, apply("tanh", _with_slope(a.x, y, slope)))
+
+
 def _swiglu(a: Given) -> Symbol:
     half = a.y.shape[-1]
     gate = a.x if a.other else sliced(a.x, {-1: slice(half)})
@@ -53,11 +71,9 @@ KERNELS = {
     "softplus": Kernel(
         "x beta threshold", lambda a: _softplus(a.x, a.get("beta", 1), a.get("threshold", 20))
     ),
-    "mish": Kernel(
-        "x threshold", lambda a: apply("mul", a.x, apply("tanh", _softplus(a.x, 1, a.threshold)))
-    ),
+    "mish": Kernel("x threshold", _mish),
     "logsigmoid": Kernel("x", lambda a: apply("neg", _softplus(apply("neg", a.x), 1, 40))),
-    "selu": Kernel("x scale alpha", lambda a: apply("mul", _elu(a.x, a.alpha), a.scale)),
+    "selu": Kernel("x scale alpha", _selu),
     "celu": Kernel("x alpha", lambda a: _elu(a.x, a.alpha, a.alpha)),
     "softsign": Kernel(
         "x", lambda a: apply("div", a.x, apply("broadcast_add", apply("abs", a.x), 1.0))

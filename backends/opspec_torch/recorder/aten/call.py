@@ -5,7 +5,7 @@ from typing import Any
 
 from opspec import lowering
 from opspec.lowering import moves
-from opspec_torch.recorder.aten import experts, fused
+from opspec_torch.recorder.aten import experts, fused, ragged
 
 # For a rule, the operators that follow it under another name.
 _ALSO = {
@@ -25,6 +25,8 @@ _ALSO = {
     "bitwise_left_shift": "lshift ilshift",
     "bitwise_right_shift": "rshift irshift",
     "clamp": "clamp_min clamp_max hardtanh",
+    "all": "is_all_true",
+    "any": "is_any_true",
     "sign": "sgn",
     "vector_norm": "linalg_vector_norm",
     "matmul": "mm bmm mv dot",
@@ -46,7 +48,7 @@ _RULE_NAMES = {name: name for name in lowering.RULES}
 _RULE_NAMES |= {name: rule for rule, names in _ALSO.items() for name in names.split()}
 
 RULES = {name: lowering.RULES[rule] for name, rule in _RULE_NAMES.items()} | fused.RULES
-RULES |= experts.RULES
+RULES |= experts.RULES | ragged.RULES
 VIEWS = {name for name, rule in _RULE_NAMES.items() if rule in moves.VIEWS}
 FILLS = {name for name, rule in _RULE_NAMES.items() if rule in moves.FILLS}
 

@@ -1,10 +1,11 @@
-"""The kernels that run a whole attention, transformer or LSTM layer.
+"""The kernels that run a whole attention, transformer, bilinear or LSTM layer.
 
 A nested tensor, which holds sequences of unequal length, stands as its padding with zeros.
 """
 
 import math
 
+from opspec.graph.products import einsum
 from opspec.graph.recurrent import lstm, unrolled
 from opspec.graph.spelling import NotSpelled, cast, padded, sliced, split, swapped, viewed
 from opspec.graph.symbols import Symbol, apply
@@ -91,6 +92,14 @@ def _to_padded(a: Given) -> Symbol:
     return padded(a.x, [(0, new - old) for new, old in zip(a.y.shape, a.x.shape, strict=True)])
 
 
+def _trilinear(a: Given) -> Symbol:
+    """Each factor lacks the axes that it lists."""
+    axes = "abcdefgh"[: a.i1.ndim + len(a.expand1)]
+    lacking = a.expand1, a.expand2, a.expand3, a.sumdim
+    *terms, result = ("".join(c for n, c in enumerate(axes) if n not in gaps) for gaps in lacking)
+    return einsum(f"{','.join(terms)}->{result}", a.i1, a.i2, a.i3)
+
+
 def _rnn_layer(a: Given) -> list[Symbol]:
     if a.mode != _LSTM or a.batch_sizes:
         raise NotSpelled
@@ -118,5 +127,6 @@ RULES: dict[str, Rule] = {
             "cudnn_attention",
         )
     },
+    "trilinear": _trilinear,
     "mkldnn_rnn_layer": _rnn_layer,
 }
