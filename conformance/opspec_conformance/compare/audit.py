@@ -3,7 +3,7 @@
 import textwrap
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from opspec.expected import is_gradient
 from opspec.ops import OPS
@@ -16,8 +16,8 @@ from opspec_conformance.engine.assess import Assessor
 from opspec_conformance.engine.outcome import Outcome, Status
 from opspec_conformance.reporting.text import counted
 
-# Naming a cause takes several runs of the reference, and later faults mostly repeat the first.
-_CAUSES_NAMED = 3
+# Naming a cause takes several runs of the reference, and an op's later faults repeat its first.
+_CAUSES_NAMED = 2
 
 Tick = Callable[[], None]
 
@@ -31,7 +31,7 @@ class Auditor:
     # Starts a stage of so many steps, and returns what to call after each.
     begin: Callable[[str, int], Tick] = lambda stage, steps: lambda: None
     accept: Sequence[str] = ()
-    _faults: int = 0
+    _faults: Counter[tuple[str, str]] = field(default_factory=Counter)
 
     def accuracy_of(self, side: Side) -> tuple[str, ...]:
         declared = self.backend.accuracy if self.backend else side.trace.summary.accuracy
@@ -47,7 +47,7 @@ class Auditor:
 
     def _judge(self, side: Side, node: Node, accuracy: tuple[str, ...]) -> Outcome:
         assessor = Assessor(side.trace.call(node), accept=self.accept)
-        diagnose = self._faults < _CAUSES_NAMED
+        diagnose = self._faults[side.label, node.title] < _CAUSES_NAMED
         if self.backend is None:
             names = [name for name in node.outputs if node.grad or not is_gradient(name)]
             actual = {name: side.load(node.outputs[name]) for name in names}
@@ -56,7 +56,7 @@ class Auditor:
             outcome = Outcome(Status.UNSUPPORTED, "a backend has only the ops")
         else:
             outcome = self.backend.attempt(assessor, diagnose)
-        self._faults += bool(outcome.faults)
+        self._faults[side.label, node.title] += bool(outcome.faults)
         return outcome
 
 

@@ -6,37 +6,10 @@ import numpy as np
 
 from opspec.graph.behaviour import holds
 from opspec.graph.symbols import Symbol
-from opspec.spec.dtypes import Array, round_to
+from opspec.spec.dtypes import round_to
 from opspec.trace.calls import CONSTANT, INPUT, PARAMETER
-from opspec_conformance.compare.replayed.closeness import sample
+from opspec_conformance.compare.replayed.elements import PIECES, contents, is_piece
 from opspec_conformance.compare.replayed.model import Model, is_floating, size
-
-# A fused weight, such as that of query, key and value, is at most so many times each piece.
-_PIECES = 16
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
-
-
-def contents(array: Array) -> tuple[int, int]:
-    """Equal for arrays with the same elements in any order and any type."""
-    with np.errstate(all="ignore"):
-        bits = (np.ravel(array, "K").astype(np.float64) + 0.0).view(np.uint64)
-    bits ^= bits >> np.uint64(29)
-    bits *= _MIXER
-    bits ^= bits >> np.uint64(32)
-    return array.size, int(bits.sum(dtype=np.uint64))
-
-
-def is_piece(part: Array, whole: Array) -> bool:
-    """Whether `whole` has each element of `part`, as often."""
-    if not part.size < whole.size <= _PIECES * part.size:
-        return False
-    part, whole = np.asarray(part, np.float64), np.asarray(whole, np.float64)
-    if not np.isin(sample(part, 8), whole).all():
-        return False
-    values, counts = np.unique(part, return_counts=True)
-    ordered = np.sort(whole, axis=None)
-    found = np.searchsorted(ordered, values, "right") - np.searchsorted(ordered, values)
-    return bool((found >= counts).all())
 
 
 def share_casts(a: Model, b: Model) -> None:
@@ -83,6 +56,6 @@ def _round(
     for x in rest:
         cast = round_to(wide.stored(x), dtype)
         sized = (y for y in free if max(size(x), size(y)) / max(min(size(x), size(y)), 1) > 1)
-        arrays = (narrow.stored(y) for y in sized if size(y) <= _PIECES * size(x))
+        arrays = (narrow.stored(y) for y in sized if size(y) <= PIECES * size(x))
         if any(is_piece(cast, other) or is_piece(other, cast) for other in arrays):
             wide.rounded_to[x] = dtype

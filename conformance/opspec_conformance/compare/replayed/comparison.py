@@ -103,12 +103,19 @@ class Comparison:
             self.findings += self._despite_agreement(goal, layout)
         elif goal.a.title == THE_LOSS and (forms := other_losses(*(m.side for m in self.models))):
             self.findings.append(Finding("attribute", forms, goal.a.symbol, layer=THE_LOSS))
+        elif other := self._other_output(goal):
+            message = f"B returns here what A returns as {other.title}: they are in another order"
+            self.findings.append(Finding("wiring", message, goal.a.symbol, layer=goal.a.title))
         else:
             known = len(self.repairs.findings)
             self.repairs.settle(goal)
             for number, found in enumerate(self.repairs.findings[known:], known):
                 if found.is_at_a_result:
                     self.repairs.findings[number] = replace(found, layer=goal.a.title)
+
+    def _other_output(self, goal: Goal) -> End | None:
+        others = (x.a for x, layout in self.goals if not layout and x.a.node.op == OUTPUT)
+        return next((end for end in others if agreement(self.matcher, Goal(end, goal.b))), None)
 
     def _despite_agreement(self, goal: Goal, layout: Layout) -> Iterator[Finding]:
         a, b = goal.a.symbol, goal.b.symbol

@@ -44,7 +44,7 @@ def described(stretch: Stretch, starts_of_b: Sequence[Symbol]) -> Finding:
 
 def _other_operand(stretch: Stretch, other_starts: list[str]) -> Finding:
     """Neither side computes anything: they only pass on shared values."""
-    start, users = start_in_words(stretch.a), [part.model.user(part.end) for part in stretch.parts]
+    start, users = start_in_words(stretch.a), list(stretch.users or (stretch.a.end, stretch.b.end))
     is_result = users[0] is stretch.a.end or is_view(users[0])
     ours, theirs = (np.sort(part.result(), axis=None) for part in stretch.parts)
     if ours.shape == theirs.shape and np.allclose(ours, theirs, 1e-9, 0, equal_nan=True):

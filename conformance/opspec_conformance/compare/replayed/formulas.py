@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,7 +14,7 @@ from opspec.ops import OPS
 from opspec.spec.dtypes import Array
 from opspec_conformance.compare.replayed.findings import Finding
 from opspec_conformance.compare.replayed.guesses import Guess, finding_at
-from opspec_conformance.compare.replayed.model import size
+from opspec_conformance.compare.replayed.model import run, size
 from opspec_conformance.compare.replayed.slack import Slack
 from opspec_conformance.compare.replayed.stretch import Edit, Part, Stretch
 
@@ -110,3 +111,48 @@ def _norm(
     y = x / (np.sqrt(variance) + eps if outside else np.sqrt(variance + eps))
     y = y if weight is None else y * (weight + offset)
     return np.asarray(y if bias is None else y + bias)
+
+
+def other_convolutions(stretch: Stretch, part: Part) -> Iterator[Guess]:
+    for node in part.calls:
+        if op_of(node).name not in ("conv2d", "conv_transpose2d"):
+            continue
+        flipped = Edit(node, before=lambda xs: [xs[0], np.flip(xs[1], (2, 3)), *xs[2:]])
+        message = "weight is flipped along its last two axes"
+        yield Guess((flipped,), partial(finding_at, stretch, part, node, "weights", message))
+        for mode in ("reflect", "edge", "wrap") if op_of(node).name == "conv2d" else ():
+            modes = ("zeros", "circular" if mode == "wrap" else mode)[
+                :: 1 if part is stretch.a else -1
+            ]
+            edit = Edit(node, {"padding": ((0, 0), (0, 0))}, partial(_padded, node, mode))
+            message = f"padding mode {modes[0]} against {modes[1]}"
+            yield Guess((edit,), partial(finding_at, stretch, part, node, "attribute", message))
+
+
+def _padded(node: Symbol, mode: Any, arrays: list[Any]) -> list[Any]:
+    widths = [(0, 0), *node.attrs["padding"]]
+    widths.insert(1 if node.attrs["layout"] == "NCHW" else 3, (0, 0))
+    return [np.pad(arrays[0], widths, mode), *arrays[1:]]
+
+
+def other_heads(stretch: Stretch, part: Part) -> Iterator[Guess]:
+    for node in part.calls:
+        if op_of(node).name != "attention" or node.ndim != 4:
+            continue
+        heads, width = node.shape[1], node.shape[1] * node.shape[3]
+        for count in (n for n in range(1, min(width, 64) + 1) if width % n == 0 and n != heads):
+            counts = (heads, count)[:: 1 if part is stretch.a else -1]
+            message = f"heads {counts[0]} against {counts[1]}"
+            edit = Edit(node, instead=partial(_with_heads, node, count))
+            yield Guess((edit,), partial(finding_at, stretch, part, node, "attribute", message))
+
+
+def _with_heads(node: Symbol, count: int, arrays: list[Any]) -> Array:
+    def regrouped(x: Array, heads: int) -> Array:
+        return x.swapaxes(1, 2).reshape(len(x), x.shape[2], heads, -1).swapaxes(1, 2)
+
+    heads = node.shape[1]
+    scale = node.attrs["scale"] * math.sqrt(count / heads)
+    masks = [x[..., :1, :, :] if x is not None and x.ndim > 2 else x for x in arrays[3:]]
+    inputs = [*(regrouped(x, count) for x in arrays[:3]), *masks]
+    return regrouped(run(replace(node, attrs=node.attrs | {"scale": scale}), inputs), heads)

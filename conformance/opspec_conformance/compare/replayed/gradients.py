@@ -16,7 +16,7 @@ from opspec.graph.symbols import Symbol, in_order
 from opspec.spec.dtypes import Array
 from opspec.spec.sharing import sharing
 from opspec.trace.calls import INPUT, PARAMETER
-from opspec_conformance.compare.replayed.casts import contents
+from opspec_conformance.compare.replayed.elements import contents
 from opspec_conformance.compare.replayed.findings import UNDECIDED, Finding
 from opspec_conformance.compare.replayed.goals import Goal
 from opspec_conformance.compare.replayed.layouts import Layout
@@ -59,13 +59,11 @@ def frozen_or_untied(matcher: Matcher, parameters: Parameters) -> Iterator[Findi
 
 def _copies(ours: Model, theirs: Model, leaf: Symbol) -> int:
     """How many more parameters with these elements we have. Equal ones may be mispaired."""
-    key, counts = contents(theirs.value(leaf)), Counter[Model]()
-    for model in (ours, theirs):
-        alike = (
-            x for x in model.order if model.kind(x) == PARAMETER and np.prod(x.shape) == key[0]
-        )
-        counts[model] = sum(contents(model.value(x)) == key for x in alike)
-    return counts[ours] - counts[theirs]
+    found = (model.weights_with(theirs.contents(leaf)) for model in (ours, theirs))
+    counts = [
+        sum(m.kind(x) == PARAMETER for x in xs) for m, xs in zip((ours, theirs), found, strict=True)
+    ]
+    return counts[0] - counts[1]
 
 
 class Stops:
@@ -156,6 +154,12 @@ class Stops:
         what = "its result" if source.op else a.name(source)
         message = f"{what} is detached {where}, only in {label}"
         place = source if source.op or a.kind(source) == INPUT else a.user(source)
+        layer = model.node(stop).layer
+        if layer and layer == model.node(user).layer and source.op:
+            # A layer detaches its own input, so that layer is at fault.
+            match = self._matcher.matches.get(user)
+            place = user if model is a else match.a if match else place
+            message = f"its input from {a.name(source)} is detached, only in {label}"
         return Finding("wiring", message, place, None if model is a else user, label, backward=True)
 
     def _compare(self, lifted: AbstractSet[Symbol]) -> tuple[list[Symbol], set[Symbol]]:

@@ -140,14 +140,25 @@ def _values(node: Symbol, name: str) -> Sequence[Any]:
 def copied_weights(stretch: Stretch) -> Iterator[list[Guess]]:
     """For each of A's weights, B's of its size in each layout, the closest first."""
     a, b = stretch.parts
-    for ours in a.leaves:
+    for ours in _given(a):
         found = []
-        for theirs in b.leaves:
-            is_alike = a.model.is_weight(ours) == b.model.is_weight(theirs)
-            is_number = size(ours) == 1 and a.model.is_weight(ours)
-            if size(ours) == size(theirs) and is_alike and not is_number:
+        for theirs in _given(b):
+            is_alike = (ours in a.model.varying) == (theirs in b.model.varying)
+            if size(ours) == size(theirs) and is_alike:
                 found += _copies(stretch, ours, theirs)
         yield [guess for _, guess in sorted(found, key=lambda one: one[0])]
+
+
+def _given(part: Part) -> list[Symbol]:
+    """Its inputs and weights, and what it makes of weights alone, such as a table or a mask."""
+    model = part.model
+    taken = {root(x) for node in part.nodes if _takes_data(part, node) for x in operands(node)}
+    made = [x for x in part.nodes if x in taken and x not in model.varying]
+    return [x for x in (*part.leaves, *made) if size(x) > 1 or x in model.varying]
+
+
+def _takes_data(part: Part, node: Symbol) -> bool:
+    return not is_view(node) and (node in part.model.varying or op_of(node).name == "embedding")
 
 
 def _copies(stretch: Stretch, ours: Symbol, theirs: Symbol) -> Iterator[tuple[Any, Guess]]:
@@ -174,6 +185,8 @@ def _weight_finding(stretch: Stretch, leaf: Symbol, ours: Array, theirs: Array) 
     user, role = use_of(part, leaf)
     if part.model.kind(leaf) == INPUT:
         return input_finding(stretch, leaf, ours, theirs)
+    if leaf.op and op_of(leaf).name == "embedding":
+        return finding_at(stretch, part, leaf, "weights", f"the result {explain(ours, theirs)}")
     is_index = user.op is not None and role in user.op.indices
     message = f"{role} {explain(ours, theirs)}"
     return finding_at(stretch, part, user, "input" if is_index else "weights", message)
@@ -254,6 +267,6 @@ def lone_call(stretch: Stretch, part: Part, node: Symbol) -> Finding:
             kind, message = "attribute", f"{message}: the scale is {times(ratio)} A's"
         elif model.node(others[0]).name:
             kind, message = "weights", f"{model.node(others[0]).name} is present only in {label}"
-    message += f", {between(part)}" * (kind == "wiring")
+    message = message.replace(f"only in {label}", f"only in {label}, {between(part)}")
     ends = (node, None) if part is stretch.a else (None, node)
     return Finding(kind, message, *ends, side=label)

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any
@@ -16,6 +17,7 @@ from opspec.spec.op import Op
 from opspec.spec.sharing import sharing
 from opspec.trace.calls import CONSTANT, INPUT, KINDS, OPAQUE, PARAMETER, RANDOM, Link, Node
 from opspec.trace.program import Program
+from opspec_conformance.compare.replayed.elements import contents
 from opspec_conformance.compare.replayed.store import Store
 from opspec_conformance.compare.side import Side
 
@@ -44,6 +46,10 @@ class Model:
         # Values that are taken from the other side.
         self.pinned: dict[Symbol, Callable[[], Array]] = {}
         self._store = Store()
+        self._contents: dict[Symbol, tuple[int, int]] = {}
+        self._weights: dict[int, list[Symbol]] = defaultdict(list)
+        for leaf in filter(self.is_weight, self.order):
+            self._weights[size(leaf)].append(leaf)
         self._leaf = lru_cache(maxsize=8)(self._read_leaf)
 
     def _prepare(self, symbol: Symbol, link: Link) -> None:
@@ -78,6 +84,15 @@ class Model:
         array = self.stored(leaf)
         return round_to(array, self.rounded_to[leaf]) if leaf in self.rounded_to else array
 
+    def contents(self, leaf: Symbol) -> tuple[int, int]:
+        if leaf not in self._contents:
+            self._contents[leaf] = contents(self.value(leaf))
+        return self._contents[leaf]
+
+    def weights_with(self, elements: tuple[int, int]) -> list[Symbol]:
+        """The parameters and constants that have these `contents`."""
+        return [x for x in self._weights[elements[0]] if self.contents(x) == elements]
+
     def _read_leaf(self, leaf: Symbol) -> Array:
         array = np.asarray(widen(self.held(leaf)))
         if leaf.dtype == "float64" and array.size == 1:
@@ -111,6 +126,7 @@ class Model:
     def pin(self, symbol: Symbol, value: Callable[[], Array]) -> None:
         self.pinned[symbol] = value
         self._store.discard(symbol)
+        self._contents.pop(symbol, None)
 
     def forget_after(self, symbol: Symbol) -> set[Symbol]:
         """Drop the values that were computed from this one, and return their symbols."""

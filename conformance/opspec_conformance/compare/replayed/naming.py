@@ -10,7 +10,12 @@ from opspec.trace.calls import INPUT, OPAQUE, RANDOM
 from opspec_conformance.compare.replayed import guesses
 from opspec_conformance.compare.replayed.closeness import rms
 from opspec_conformance.compare.replayed.findings import UNDECIDED, Finding
-from opspec_conformance.compare.replayed.formulas import other_activation, other_norms
+from opspec_conformance.compare.replayed.formulas import (
+    other_activation,
+    other_convolutions,
+    other_heads,
+    other_norms,
+)
 from opspec_conformance.compare.replayed.guesses import Guess
 from opspec_conformance.compare.replayed.model import PRODUCT_STEP, NoValue, root, size
 from opspec_conformance.compare.replayed.numbers import Number, fit, numbers_in, unshared_numbers
@@ -26,6 +31,13 @@ _LONGEST = 12 * PRODUCT_STEP
 _MOST_SUSPECTS, _MOST_COMBINATIONS = 10, 48
 # An edit must do most of the work itself, and not leave it to the slack.
 _LEFT_OVER = 0.25
+_VARIATIONS = (
+    guesses.other_attributes,
+    guesses.other_operands,
+    other_norms,
+    other_convolutions,
+    other_heads,
+)
 
 
 def causes_of(stretch: Stretch, slack: Slack) -> list[Finding]:
@@ -47,9 +59,8 @@ class _Search:
     def causes(self) -> list[Finding]:
         stretch = self.stretch
         if not all(part.calls for part in stretch.parts):
-            lone = (x for part in stretch.parts for x in guesses.skipped_calls(stretch, part))
             is_one_call = sum(len(part.calls) for part in stretch.parts) == 1
-            return self._first(lone) if is_one_call else []
+            return self._first(self._skips()) if is_one_call else []
         attributes = list(guesses.copied_attributes(stretch))
         weights = [options for options in guesses.copied_weights(stretch) if options]
         if activation := other_activation(stretch, self.slack):
@@ -64,13 +75,16 @@ class _Search:
             or self._several(attributes, weights)
             or self._first(self._variations())
             or self._number(())
+            or self._first(self._skips())
             or self._with_attributes(attributes)
         )
 
     def _variations(self) -> Iterator[Guess]:
-        for kind in (guesses.other_attributes, guesses.other_operands, other_norms):
+        for kind in _VARIATIONS:
             for part in self.stretch.parts:
                 yield from kind(self.stretch, part)
+
+    def _skips(self) -> Iterator[Guess]:
         for part in self.stretch.parts:
             yield from guesses.skipped_calls(self.stretch, part)
 

@@ -2,13 +2,10 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from functools import cache
 
 from opspec.graph.symbols import Symbol
 from opspec.trace.calls import INPUT
-from opspec_conformance.compare.replayed.casts import contents
 from opspec_conformance.compare.replayed.matching import Matcher
-from opspec_conformance.compare.replayed.model import Model
 from opspec_conformance.compare.replayed.stretch import Part
 from opspec_conformance.compare.replayed.wording import use_of
 
@@ -30,10 +27,6 @@ class Parameters:
 
 
 def pair_parameters(matcher: Matcher) -> Parameters:
-    @cache
-    def key(model: Model, leaf: Symbol) -> tuple[int, int]:
-        return contents(model.value(leaf))
-
     pairs: dict[tuple[Symbol, Symbol], tuple[Use, Use]] = {}
     groups: list[tuple[set[Symbol], set[Symbol]]] = []
     for b, match in matcher.matches.items():
@@ -45,10 +38,10 @@ def pair_parameters(matcher: Matcher) -> Parameters:
         ours, theirs = map(_uses, stretch.parts)
         free = defaultdict(list)
         for use in theirs:
-            free[key(matcher.b, use.leaf)].append(use)
+            free[matcher.b.contents(use.leaf)].append(use)
         left = set()
         for use in sorted(ours, key=lambda x: not matcher.a.node(x.leaf).followed):
-            if alike := free[key(matcher.a, use.leaf)]:
+            if alike := free[matcher.a.contents(use.leaf)]:
                 other = min(
                     alike, key=lambda x: (x.role != use.role, not matcher.b.node(x.leaf).followed)
                 )

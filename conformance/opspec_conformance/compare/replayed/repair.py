@@ -5,14 +5,13 @@ A pair of values ends such a stretch if B, given A's value there, matches A agai
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from opspec.graph.symbols import Symbol, in_order
 from opspec.spec.dtypes import Array
-from opspec.trace.calls import OPAQUE
 from opspec_conformance.compare.replayed import layouts
 from opspec_conformance.compare.replayed.closeness import are_equal, is_uniform
 from opspec_conformance.compare.replayed.describing import described
@@ -33,7 +32,7 @@ from opspec_conformance.compare.replayed.model import (
     step,
 )
 from opspec_conformance.compare.replayed.naming import causes_of
-from opspec_conformance.compare.replayed.stretch import Stretch
+from opspec_conformance.compare.replayed.stretch import Part, Stretch
 
 # How far from the last matches a difference is looked for, and how far a trial follows B.
 _REACHES = (2.5 * PRODUCT_STEP, 6 * PRODUCT_STEP, 15 * PRODUCT_STEP)
@@ -181,7 +180,10 @@ class Repairs:
         if (a, b) not in self._known:
             self._known[a, b] = layout
             stretch = matcher.stretch(a, b, layout)
-            self.findings += causes_of(stretch, matcher.slack) or [self._described(stretch)]
+            ends = [match.a for match in later.values()], list(later)
+            stretch.users = _user(matcher.a, a, ends[0]), _user(matcher.b, b, ends[1])
+            found = causes_of(stretch, matcher.slack) or self._causes_further_back(stretch)
+            self.findings += found or [self._described(stretch)]
         # A value that is shared has other users, which may be right to take it as it is.
         if root(b) not in matcher.matches and not is_view(b):
             matcher.retry_after(b)
@@ -213,6 +215,22 @@ class Repairs:
         if not found and stretch.a.length > _REACHES[0]:
             self.given_up.append((goal, stretch.a.calls[0]))
 
+    def _causes_further_back(self, stretch: Stretch) -> list[Finding]:
+        """One side may pass through the other's result, and then go on to another convention."""
+        matcher, starts = self.matcher, stretch.b.starts
+        if all(part.calls for part in stretch.parts) or len(starts) != 1 or not starts[0].op:
+            return []
+        match = matcher.matches[starts[0]]
+        if match.forced or match.a not in stretch.a.starts:
+            return []
+        a, b = matcher.a, matcher.b
+        wider = Stretch(
+            Part(a, stretch.a.end, lambda x: x in matcher.of_a and x is not match.a),
+            Part(b, stretch.b.end, lambda x: x in matcher.matches and x is not starts[0]),
+            stretch.layout,
+        )
+        return causes_of(wider, matcher.slack)
+
     def _described(self, stretch: Stretch) -> Finding:
         return described(stretch, [self.matcher.matches[x].a for x in stretch.b.starts])
 
@@ -235,19 +253,28 @@ def _window(
 
 
 def _following(model: Model, start: Symbol, shared: dict[Symbol, Match]) -> list[Symbol]:
-    """What is computed from a value within a trial's reach, in order."""
-    depth, pending = {start: 0.0}, [start]
-    while pending:
-        symbol = pending.pop()
-        for x in model.consumers[symbol]:
-            further = depth[symbol] + step(x)
-            is_open = x not in shared and model.kind(x) != OPAQUE
-            if is_open and further <= _TRIAL_REACH and x not in depth:
-                depth[x] = further
-                pending.append(x)
-    found, longest = [], {start: 0.0}
-    for x in model.in_order(depth)[1:]:
-        # An input that is far downstream itself would take a long replay, and be wrong.
-        longest[x] = max(longest.get(y, 0.0) for y in operands(x)) + step(x)
-        found += [x] * (longest[x] <= _TRIAL_REACH)
+    """What is computed from a value within a trial's reach on every path, in order."""
+    depth, found = {start: 0.0}, []
+    last = max(map(model.position.__getitem__, model.consumers[start]), default=0)
+    for position in range(model.position[start] + 1, len(model.order)):
+        if position > last:
+            break
+        x = model.order[position]
+        before = [depth[y] for y in operands(x) if y in depth]
+        if before and x not in shared:
+            depth[x] = max(before) + step(x)
+            if depth[x] <= _TRIAL_REACH:
+                found.append(x)
+                last = max([last, *map(model.position.__getitem__, model.consumers[x])])
     return found
+
+
+def _user(model: Model, value: Symbol, ends: Sequence[Symbol]) -> Symbol:
+    """The first call that takes a value on its way to one of `ends`."""
+    start = model.position[value]
+    way = set(in_order(ends, lambda x: model.position[x] <= start))
+    while following := [x for x in model.consumers[value] if x in way]:
+        value = following[0]
+        if not is_view(value):
+            break
+    return value

@@ -66,7 +66,9 @@ def _add_audit(
     for title in dict.fromkeys(node.title for node in faults if node in mild):
         first, *rest = (node for node in faults if node in mild and node.title == title)
         more = f", as at {counted(len(rest), 'more call')}" if rest else ""
-        report.notes.append(f"{faults[first]}{more}. That moves no result by as much as a rounding")
+        report.notes.append(
+            f"{faults[first]}{more}. That moves no result further than rounding does"
+        )
     for node in mild:
         report.rows[table.of_node(node)].shares["AB".index(side.label)] = None
     if side.trace.summary.traced:

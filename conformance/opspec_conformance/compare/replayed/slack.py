@@ -13,7 +13,7 @@ import numpy as np
 from opspec.graph.behaviour import rounds
 from opspec.graph.symbols import Symbol
 from opspec.spec.dtypes import FORMATS, Array
-from opspec_conformance.compare.replayed.closeness import EXACT, is_uniform, largest, rms
+from opspec_conformance.compare.replayed.closeness import EXACT, is_uniform, largest, rms, typical
 from opspec_conformance.compare.replayed.model import is_floating, is_view
 from opspec_conformance.compare.replayed.numbers import Number, fit, unshared_numbers
 from opspec_conformance.compare.replayed.stretch import Edit, Part, Stretch
@@ -24,6 +24,7 @@ _WHOLE, _LARGEST = 4.0, 8.0
 # The noise of a few elements is a poor estimate, so they get more replays.
 _FEW, _REPLAYS_OF_FEW = 64, 12
 _MOST_NUMBERS = 16
+_MOST_NOISE, _LOST = 0.01, 1e-13
 _SINGLE = FORMATS["float32"].u
 
 
@@ -65,20 +66,20 @@ def rounded_tensors(stretch: Stretch) -> list[tuple[Part, Symbol]]:
 
 
 def is_lost_in_float64(stretch: Stretch) -> bool:
-    """Whether the ends are so small beside their terms that the replay's rounding shows."""
-    gap, generator = stretch.gaps(), np.random.default_rng(0)
-    if not np.isfinite(gap).all():
-        return False
-    shaken = [x for part in stretch.parts for x in part.nodes if is_floating(x) and not is_view(x)]
-    edits = [Edit(x, after=_shaking(generator, 2.0**-50)) for x in shaken]
-    starts = [x for part in stretch.parts for x in part.starts if is_floating(x)]
-    edits += [Edit(x, after=_shaking(generator, 2.0**-50)) for x in starts]
-    moved = stretch.gaps(edits) - gap
-    return bool(np.isfinite(moved).all()) and _is_within(gap, (rms(moved), largest(moved)))
+    """Whether both ends are 0 in theory, so that the replay's rounding is all there is of them."""
+    terms = [x for part in stretch.parts for x in part.starts if is_floating(x)]
+    values = [part.value(x) for part in stretch.parts for x in part.starts if x in terms]
+    least = min(filter(None, map(typical, values)), default=0.0)
+    return all(largest(end) < _LOST * least for end in stretch.results())
 
 
 def _may_be_rounded(array: Array, is_weight: bool) -> bool:
-    return not (is_weight and is_uniform(array)) and not (array == np.rint(array)).all()
+    return not (is_weight and is_uniform(array)) and bool(_fractions(array).any())
+
+
+def _fractions(array: Array) -> Array:
+    """A whole number, a 0 or a mask is what was meant."""
+    return np.asarray(np.isfinite(array) & (array != np.rint(array)))
 
 
 def _noise(stretch: Stretch, edits: Sequence[Edit], gap: Array) -> tuple[float, float]:
@@ -92,14 +93,15 @@ def _noise(stretch: Stretch, edits: Sequence[Edit], gap: Array) -> tuple[float, 
         # The other side's table was computed in some such steps, and each was rounded.
         steps = [x for x in part.nodes if x not in part.model.varying and not is_view(x)]
         shaken += [Edit(x, after=_shaking(generator, _size(x.dtype))) for x in steps if rounds(x)]
-    whole, worst = [], 0.0
-    for _ in range(_REPLAYS_OF_FEW if gap.size < _FEW else _REPLAYS):
-        moved = stretch.gaps([*edits, *shaken]) - gap
-        if not np.isfinite(moved).all():
-            return 0.0, 0.0
-        whole.append(rms(moved))
-        worst = max(worst, largest(moved))
-    return rms(np.array(whole)), worst
+    still = stretch.gaps([*edits, *(Edit(edit.symbol) for edit in shaken)])
+    count = _REPLAYS_OF_FEW if gap.size < _FEW else _REPLAYS
+    sizes = []
+    for _ in range(count):
+        moved = stretch.gaps([*edits, *shaken]) - still
+        sizes.append((rms(moved), largest(moved)))
+    # Noise that crosses a step, such as a floor, says nothing of rounding.
+    smooth = np.array([size for size in sizes if size[0] < _MOST_NOISE]).reshape(-1, 2)
+    return rms(smooth[:, 0]), largest(smooth[:, 1])
 
 
 def _size(dtype: str) -> float:
@@ -113,7 +115,7 @@ def _of_leaf(generator: np.random.Generator, part: Part, leaf: Symbol) -> Callab
     floor = FORMATS[dtype].tiny * _size(dtype)
     if not part.model.node(leaf).followed and _holds_sines(part.value(leaf)):
         floor = _SINGLE * max(leaf.shape) / 8  # an angle's rounding grows with the position
-    return _shaking(generator, _size(dtype), floor)
+    return _shaking(generator, _size(dtype), floor, is_stored=True)
 
 
 def _holds_sines(array: Array) -> bool:
@@ -121,11 +123,11 @@ def _holds_sines(array: Array) -> bool:
 
 
 def _shaking(
-    generator: np.random.Generator, share: float, floor: float = 0.0
+    generator: np.random.Generator, share: float, floor: float = 0.0, is_stored: bool = False
 ) -> Callable[[Array], Array]:
     def shake(array: Array) -> Array:
-        # A 0 or a mask is what was meant.
-        amount = np.where((array != 0) & (np.abs(array) < 1e30), np.abs(array) * share + floor, 0)
+        kept = np.isfinite(array) & (array != 0) if is_stored else _fractions(array)
+        amount = np.where(kept & (np.abs(array) < 1e30), np.abs(array) * share + floor, 0)
         return np.asarray(array + amount * generator.standard_normal(array.shape))
 
     return shake

@@ -10,10 +10,18 @@ import numpy as np
 
 from opspec.graph.symbols import Symbol, in_order
 from opspec.spec.dtypes import Array
-from opspec_conformance.compare.replayed.casts import contents, is_piece
 from opspec_conformance.compare.replayed.closeness import gaps
+from opspec_conformance.compare.replayed.elements import is_piece
 from opspec_conformance.compare.replayed.layouts import Layout, closest
-from opspec_conformance.compare.replayed.model import Model, NoValue, is_view, operands, run, step
+from opspec_conformance.compare.replayed.model import (
+    Model,
+    NoValue,
+    is_view,
+    operands,
+    run,
+    size,
+    step,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +93,8 @@ class Stretch:
     a: Part
     b: Part
     layout: Layout
+    # On each side, the call that takes the end on the way to the next match.
+    users: tuple[Symbol, Symbol] | None = None
 
     @classmethod
     def in_one_layout(cls, a: Part, b: Part) -> "Stretch":
@@ -116,18 +126,15 @@ class Stretch:
     @cached_property
     def unshared(self) -> list[tuple[Part, Symbol]]:
         """The weights and constants whose elements the other side does not hold."""
-        arrays = [
-            {x: part.value(x) for x in part.leaves if x not in part.model.pinned}
-            for part in self.parts
-        ]
-        keys = [{x: contents(array) for x, array in side.items()} for side in arrays]
         found = []
-        for ours, theirs in ((0, 1), (1, 0)):
-            known = set(keys[theirs].values())
-            for x, array in arrays[ours].items():
-                others = arrays[theirs].values()
-                if keys[ours][x] not in known and not any(_overlap(array, y) for y in others):
-                    found.append((self.parts[ours], x))
+        for part in self.parts:
+            other = self.other(part)
+            for x in part.leaves:
+                if x in part.model.pinned or other.model.weights_with(part.model.contents(x)):
+                    continue
+                sized = (y for y in other.leaves if size(y) != size(x))
+                if not any(_overlap(part.value(x), other.value(y)) for y in sized):
+                    found.append((part, x))
         return found
 
 
@@ -137,8 +144,11 @@ def _overlap(a: Array, b: Array) -> bool:
 
 def _edited(symbol: Symbol, arrays: list[Any], edits: Sequence[Edit]) -> Array:
     instead = None
-    for edit in edits:
-        symbol = replace(symbol, attrs={**symbol.attrs, **edit.attrs}) if edit.attrs else symbol
-        arrays = edit.before(arrays) if edit.before else arrays
-        instead = edit.instead or instead
-    return np.asarray(instead(arrays)) if instead else run(symbol, arrays)
+    try:
+        for edit in edits:
+            symbol = replace(symbol, attrs={**symbol.attrs, **edit.attrs}) if edit.attrs else symbol
+            arrays = edit.before(arrays) if edit.before else arrays
+            instead = edit.instead or instead
+        return np.asarray(instead(arrays)) if instead else run(symbol, arrays)
+    except ValueError as error:  # the shapes do not allow the edit
+        raise NoValue(symbol) from error
