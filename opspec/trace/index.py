@@ -6,7 +6,19 @@ from opspec.expected import gradient_name, is_gradient
 from opspec.primitives import SPEC
 from opspec.spec.dtypes import FLOATS, INTEGERS
 from opspec.spec.rounding import ACCURACIES
-from opspec.trace.calls import KINDS, OPAQUE, RANDOM, Link, Node, Stored, Summary
+from opspec.trace.calls import (
+    CONSTANT,
+    INPUT,
+    KINDS,
+    OPAQUE,
+    OUTPUT,
+    PARAMETER,
+    RANDOM,
+    Link,
+    Node,
+    Stored,
+    Summary,
+)
 
 T = TypeVar("T")
 
@@ -17,6 +29,8 @@ class UnknownOp(Exception):
 
 def read_index(index: dict[str, Any]) -> tuple[Summary, list[Node]]:
     nodes: list[Node] = []
+    if index["format"] < 1:
+        raise ValueError(f"the format {index['format']}")
     for entry in typed(index["calls" if index["format"] == 1 else "nodes"], list):
         node = Node(typed(entry["op"], str), _layer(entry["layer"]))
         node.source = typed(entry.get("source", ""), str)
@@ -27,6 +41,7 @@ def read_index(index: dict[str, Any]) -> tuple[Summary, list[Node]]:
             node.after = [(typed(name, str), _layer(layer)) for name, layer in entry["after"]]
         else:
             _link(node, entry, nodes)
+            _check_ends(node)
         _check(node, typed(entry.get("attrs", {}), dict))
         nodes.append(node)
     return _summary(index), nodes
@@ -45,6 +60,17 @@ def _link(node: Node, entry: dict[str, Any], earlier: list[Node]) -> None:
     node.followed, node.derived = (
         typed(entry.get(key, False), bool) for key in ("followed", "derived")
     )
+
+
+def _check_ends(node: Node) -> None:
+    """An output or a linked input is its feed, and a whole value's gradient is of its kind."""
+    if node.op not in (INPUT, OUTPUT, PARAMETER, CONSTANT):
+        return
+    y, fed = node.outputs["y"], node.op == OUTPUT or node.feeds
+    if fed and node.inputs["x"].info != y.info:
+        raise ValueError(f"{node.op} that is not like its feed")
+    if node.grad and (node.grad.id is None or node.grad.shape != y.shape):
+        raise ValueError(f"{node.op} with a gradient that is not like it")
 
 
 def _check(node: Node, attrs: dict[str, Any]) -> None:

@@ -153,7 +153,7 @@ def test_recording_changes_no_bit(build, record, tensor, tmp_path):
         assert step(model) == plain
     calls = read(trace, tmp_path)
     assert [call.layer for call in calls] == ["0", "1", "2", "4", "5"]
-    assert calls[0].source.startswith("test_recording.py:")
+    assert calls[0].source.startswith("test_ops.py:")
     assert calls[1].attrs["momentum"] == pytest.approx(0.1)
     assert calls[-1].inputs["weight"].shape == (3, 80)
 

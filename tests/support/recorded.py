@@ -17,6 +17,9 @@ from opspec.trace.program import Program
 from opspec.trace.reader import TraceFile
 from opspec_conformance.engine.assess import Assessor
 
+# Far above float32's rounding in a small model, and far below a wrong or missing step.
+_REPLAY_GAP = 1e-3
+
 
 @contextmanager
 def opened(trace) -> Iterator[TraceFile]:
@@ -88,6 +91,16 @@ def replay_gaps(file):
     return gaps
 
 
+def assert_followed(trace, *, audits=True, replays=True):
+    """Nothing is opaque or unseen, each call is within its bound, and the graph is the real one."""
+    with opened(trace) as file:
+        assert (file.summary.outside, file.summary.unseen) == ({}, [])
+        for node, outcome in outcomes(file) if audits else ():
+            assert not outcome.is_bad, f"{node}: {outcome.message}"
+        for name, gap in replay_gaps(file).items() if replays else ():
+            assert gap < _REPLAY_GAP, name
+
+
 class Tally:
     """What a sweep over many small recordings has found."""
 
@@ -115,7 +128,7 @@ class Tally:
                 if outcome.is_bad:
                     self._note("outside a bound", f"{node.title}: {outcome.message[:150]}")
             for name, gap in replay_gaps(file).items() if replays and is_whole else ():
-                if gap > 1e-3:
+                if gap > _REPLAY_GAP:
                     self._note("replayed otherwise", f"{name} by {gap:.2g}")
 
     def report(self, name, part):

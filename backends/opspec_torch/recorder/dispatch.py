@@ -33,7 +33,7 @@ _DRAWS += ("exponential", "geometric", "poisson", "cauchy", "log_normal", "nativ
 
 
 def read(tensor: Any) -> Array | None:
-    """A nested tensor of sequences is read as its padding with zeros, and a complex one as pairs."""
+    """Nested sequences are read as their padding with zeros, and complex numbers as pairs."""
     if _holds_sequences(tensor):
         tensor = torch.nested.to_padded_tensor(tensor.detach(), 0.0)
     elif _is_complex(tensor):
