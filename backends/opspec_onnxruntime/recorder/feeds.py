@@ -1,6 +1,7 @@
 """Check the user's arrays against the inputs that a model declares."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,12 @@ from opspec.files import InputError
 from opspec.spec.dtypes import FLOATS, Array, round_to
 from opspec.trace.tensors import to_array
 from opspec_onnxruntime.recorder.model_file import ModelFile, weights_of
+
+
+def needed_by(path: Path) -> dict[str, np.dtype[Any] | None]:
+    """The inputs that have no stored default, in order."""
+    graph = ModelFile(path).graph
+    return {x.name: _dtype(x) for x in graph.input if x.name not in weights_of(graph)}
 
 
 def feeds_for(file: ModelFile, inputs: Any) -> dict[str, Any]:

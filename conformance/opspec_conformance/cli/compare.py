@@ -35,8 +35,9 @@ def compare(
         list[str],
         typer.Argument(
             metavar="TRACE [TRACE]",
-            help="One trace to audit, or two to compare. With --op: the op's inputs, in order or "
-            "as NAME=FILE (.npy, .npz or .safetensors).",
+            help="One trace to audit, or two to compare. One of the two may be an .onnx model, or "
+            "a runtime's results as .npy, .npz or .safetensors. With --op: the op's inputs in "
+            "such files, in order or as NAME=FILE.",
         ),
     ],
     on: Annotated[
@@ -59,7 +60,12 @@ def compare(
         typer.Option("--actual", metavar="[NAME=]FILE", help="With --op: a result of your own."),
     ] = None,
     dtype: Annotated[
-        str | None, typer.Option("--dtype", metavar="NAME", help="With --op: cast the inputs.")
+        str | None,
+        typer.Option(
+            "--dtype",
+            metavar="NAME",
+            help="With --op: cast the inputs. With arrays: the type that they were computed in.",
+        ),
     ] = None,
     timeout: Annotated[
         float | None,
@@ -74,7 +80,9 @@ def compare(
     html: Html = None,
 ) -> None:
     """Find where a port first differs, and whether that is rounding or a fault."""
+    from opspec.errors import unknown_name
     from opspec.files import InputError
+    from opspec.spec.dtypes import FLOATS
     from opspec_conformance.causes.catalogue import acceptable
     from opspec_conformance.workers.target import Target
     from opspec_conformance.workers.worker import Limits, Worker
@@ -92,8 +100,10 @@ def compare(
         _one_op(
             op, files, attr or [], actual or [], dtype, on or [], worker_for, tf32, accepted, json
         )
-    elif attr or actual or dtype:
-        raise InputError("--attr, --actual and --dtype go with --op")
+    elif attr or actual:
+        raise InputError("--attr and --actual go with --op")
+    elif dtype and dtype not in FLOATS:
+        raise InputError(unknown_name("floating dtype", dtype, FLOATS))
     elif len(files) > 2:
         raise InputError(f"compare takes one trace or two; got {len(files)}")
     elif on and len(files) + len(on) > 2:
@@ -101,12 +111,13 @@ def compare(
     elif device and not on:
         raise InputError("--device says where --on runs")
     else:
-        _traces(files, worker_for(on[0]) if on else None, tf32, accepted, json, html)
+        _traces(files, worker_for(on[0]) if on else None, dtype, tf32, accepted, json, html)
 
 
 def _traces(
     files: list[str],
     worker: "Worker | None",
+    dtype: str | None,
     tf32: bool,
     accept: tuple[str, ...],
     json: Path | None,
@@ -123,7 +134,7 @@ def _traces(
         progress = stack.enter_context(Progress())
         auditor = Auditor(backend, ("tf32",) if tf32 else (), progress.begin, accept)
         try:
-            report = report_on(files, auditor)
+            report = report_on(files, auditor, dtype)
         except KeyboardInterrupt:
             report = CompareReport(files, [], [], [], ["all, as the run was interrupted"])
 

@@ -17,6 +17,7 @@ KINDS = {
     "kernel": "a kernel outside its bound",
     "overflow": "a value past the range of one side's dtype",
     "wiring": "the wiring",
+    "result": "an array outside its bound",
     "function": "the function that is computed",
     "outside": "code outside the spec",
 }

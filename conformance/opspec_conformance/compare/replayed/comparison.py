@@ -6,6 +6,7 @@ from dataclasses import replace
 from opspec.graph.symbols import Symbol
 from opspec.trace.calls import OUTPUT
 from opspec_conformance.compare.aligned.losses import other_losses
+from opspec_conformance.compare.audit import Auditor
 from opspec_conformance.compare.replayed import attributes, opaque
 from opspec_conformance.compare.replayed.casts import share_casts
 from opspec_conformance.compare.replayed.findings import NOTE, UNDECIDED, Finding
@@ -38,12 +39,14 @@ from opspec_conformance.reporting.text import counted
 
 # `Summary.unseen` says so of a custom backward, which is checked here by its recorded results.
 _OF_A_GRADIENT = "the gradient"
+# Gradients this close are the same ones, and no slip in an opaque backward is smaller.
+_THROUGH_OPAQUE = 1e-4
 
 
 class Comparison:
     """Whether two graphs are the same function, forward and backward."""
 
-    def __init__(self, a: Model, b: Model) -> None:
+    def __init__(self, a: Model, b: Model, auditor: Auditor) -> None:
         self.models = a, b
         self.findings: list[Finding] = []
         self.checked: list[str] = []
@@ -57,6 +60,7 @@ class Comparison:
         self.ends = tuple(
             [x.symbol for x in (*outputs[side], *losses[side])]
             + [(goal.a, goal.b)[side].symbol for goal in arguments]
+            + opaque.lone_arguments(self.models[side], self._opaque)
             for side in (0, 1)
         )
         self.matcher = Matcher(a, b, (self.ends[0], self.ends[1]))
@@ -73,7 +77,7 @@ class Comparison:
         self._look_behind_zeros()
         self.findings += self.repairs.findings
         self.findings += attributes.hidden_by_results(self.matcher)
-        self.findings += opaque.unjudged(self.matcher, self._opaque)
+        self.findings += opaque.lone_results(self.matcher, self._opaque, auditor)
         for model, ends, others in zip(self.models, outputs, losses, strict=True):
             self.findings += self._unpaired(model, ends, others)
         self._account()
@@ -174,6 +178,14 @@ class Comparison:
                 "as the two sides share no value there"
             )
 
+    def _through_opaque(self, function: str, distances: dict[Symbol, float]) -> Iterator[Finding]:
+        text = f"the gradients pass through {function}, which is outside the spec"
+        if agree(self.matcher, distances, _THROUGH_OPAQUE):
+            yield Finding(NOTE, f"{text}; they are compared by value")
+        else:
+            advice = "record both models in float32, or without backward"
+            yield Finding(UNDECIDED, f"{text}, and are too far apart to call it rounding: {advice}")
+
     def _gradients(self) -> None:
         trained = [any(x.grad for x in model.side.trace.nodes) for model in self.models]
         if not all(trained):
@@ -189,8 +201,11 @@ class Comparison:
             self.unchecked.append("where gradients are stopped, as the forward passes differ")
             self.findings += found
             return
-        found += Stops(matcher, parameters, agreed).findings()
         distances = gradient_distances(matcher, parameters)
+        if blind := [x for model in self.models for x in opaque.passes_gradients(model)]:
+            found += self._through_opaque(blind[0].function, distances)
+        else:
+            found += Stops(matcher, parameters, agreed).findings()
         if not agree(matcher, distances):
             found += unexplained_gradients(matcher)
         self.findings += found

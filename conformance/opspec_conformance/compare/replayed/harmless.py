@@ -5,18 +5,17 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from opspec.expected import gradient_name, is_gradient
+from opspec.expected import is_gradient
 from opspec.graph.symbols import Symbol, in_order
 from opspec.spec.dtypes import FORMATS, Array, widen
 from opspec.trace.calls import Link, Node
 from opspec_conformance.compare.replayed.closeness import largest, typical
 from opspec_conformance.compare.replayed.model import Model, NoValue, is_floating, operands, run
+from opspec_conformance.compare.replayed.sums import is_within_its_terms
 from opspec_conformance.engine.judge import expected_for
 from opspec_conformance.engine.outcome import Kind, Outcome
 
 _MOST_KINDS = 4
-# Both factors of a term are rounded.
-_ROUNDINGS = 2
 # Of one rounding of a tensor's typical element.
 _NEGLIGIBLE = 2.0**-8
 
@@ -28,7 +27,7 @@ def harmless(
     by_op: dict[str, list[Node]] = defaultdict(list)
     found: set[Node] = set()
     for node, outcome in outcomes.items():
-        if outcome.is_bad and _is_within_its_terms(model, node, outcome):
+        if outcome.is_bad and is_within_its_terms(model, node, outcome, accuracy):
             found.add(node)
         elif outcome.is_bad:
             by_op[node.title].append(node)
@@ -41,40 +40,6 @@ def harmless(
         else:
             found |= set(nodes) if _moves_nothing(model, errors, ends) else set()
     return found
-
-
-def _is_within_its_terms(model: Model, node: Node, outcome: Outcome) -> bool:
-    """Whether only weights' gradients are off, and by less than the rounding of their terms.
-
-    Such a gradient is a result itself, and a sum whose every term the model has rounded.
-    """
-    feeds = {gradient_name(name): link for name, link in (node.arguments or node.feeds).items()}
-    tensors = [fault.tensor for fault in outcome.faults]
-    symbols = model.program.symbols
-    if not tensors or any(x not in feeds or symbols[feeds[x]] in model.varying for x in tensors):
-        return False
-    call = model.side.trace.call(node)
-    if call.grad is None or any(node.outputs[x].info != feeds[x].stored.info for x in tensors):
-        return False
-    op, grad, inputs = call.op, widen(call.grad), [widen(x) for x in call.inputs]
-
-    def gradients(incoming: Array, arrays: list[Array]) -> dict[str, Array]:
-        found = op.backward(incoming, *arrays, **call.attrs)
-        return dict(zip(map(gradient_name, op.differentiable), found, strict=True))
-
-    def result(arrays: list[Array]) -> Array:
-        return np.asarray(op.name_outputs(op.forward(*arrays, **call.attrs))["y"])
-
-    with np.errstate(all="ignore"):
-        right, y = gradients(grad, inputs), result(inputs)
-        for tensor in tensors:
-            pairs = zip(op.inputs, inputs, strict=True)
-            moved = [x + 2.0**-10 if gradient_name(name) == tensor else x for name, x in pairs]
-            terms = np.abs(gradients(np.abs(grad) * np.sign(result(moved) - y), inputs)[tensor])
-            off = np.abs(widen(model.side.load(node.outputs[tensor])) - right[tensor])
-            if not (off <= _ROUNDINGS * FORMATS[call.grad.dtype.name].u * terms).all():
-                return False
-    return True
 
 
 def _error(model: Model, node: Node, outcome: Outcome, accuracy: Sequence[str]) -> Array | None:

@@ -3,12 +3,16 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from opspec.graph.symbols import Symbol
+from opspec.spec.dtypes import Array
 from opspec.trace.calls import OPAQUE, Link, Node
+from opspec_conformance.compare.audit import Auditor
+from opspec_conformance.compare.bounded import Held, hold
 from opspec_conformance.compare.replayed.findings import NOTE, UNDECIDED, Finding
 from opspec_conformance.compare.replayed.goals import End, Goal
 from opspec_conformance.compare.replayed.layouts import Layout
 from opspec_conformance.compare.replayed.matching import Match, Matcher
-from opspec_conformance.compare.replayed.model import Model
+from opspec_conformance.compare.replayed.model import Model, root
 from opspec_conformance.compare.values import distance, roundoff
 
 # How much a function may magnify the rounding of its arguments, and still be seen to be the same.
@@ -70,8 +74,16 @@ def go_on_from_results(matcher: Matcher, calls: list[tuple[Node, Node]]) -> Iter
             yield Finding(UNDECIDED, message, ours, theirs)
 
 
-def unjudged(matcher: Matcher, calls: list[tuple[Node, Node]]) -> Iterator[Finding]:
-    """An opaque result that was only near a value of the other side."""
+def lone_arguments(model: Model, calls: list[tuple[Node, Node]]) -> list[Symbol]:
+    paired = {node for pair in calls for node in pair}
+    nodes = (x for x in model.side.trace.nodes if x.op == OPAQUE and x not in paired)
+    return [model.program.symbols[link] for node in nodes for link in node.feeds.values()]
+
+
+def lone_results(
+    matcher: Matcher, calls: list[tuple[Node, Node]], auditor: Auditor
+) -> Iterator[Finding]:
+    """An opaque result is judged by the bound of what the other side runs in its place."""
     paired = {node for pair in calls for node in pair}
     for b, match in matcher.matches.items():
         sides = (matcher.a, match.a), (matcher.b, b)
@@ -80,11 +92,47 @@ def unjudged(matcher: Matcher, calls: list[tuple[Node, Node]]) -> Iterator[Findi
             continue
         model, symbol = lone[0]
         message = f"{model.label} runs {model.node(symbol).function}, which is outside the spec"
-        if not match.forced:
-            yield Finding(NOTE, f"{message}; its result is the other side's", match.a, b)
-        elif match.gap:
-            message += (
-                f"; its result is {match.gap:.2g} from the other side's, and no bound says whether "
-                "that is rounding: check it with assert_matches"
+        held = _held(matcher, model, symbol, b, auditor) if len(lone) == 1 else None
+        if held and held.fault:
+            yield Finding(
+                "outside", f"{message}, and its result is wrong: {held.fault}", match.a, b
             )
-            yield Finding(UNDECIDED, message, match.a, b)
+        elif held and not held.doubt:
+            outcome = "its result is within the bound of what the other side runs there"
+            yield Finding(NOTE, f"{message}; {outcome}", match.a, b)
+        else:
+            outcome = "no bound covers it: check it with assert_matches, or record a form that the spec has"
+            yield Finding(UNDECIDED, f"{message}, and {outcome}", match.a, b)
+
+
+def _held(
+    matcher: Matcher, model: Model, result: Symbol, in_b: Symbol, auditor: Auditor
+) -> Held | None:
+    """None if the other side lacks one of the arguments, or nothing shows that they are used."""
+    other = matcher.b if model is matcher.a else matcher.a
+
+    def carried(b: Symbol, array: Array) -> tuple[Link, Array]:
+        match = matcher.matches[b]
+        if model is matcher.a:
+            return other.program.links[b], match.layout(array)
+        return other.program.links[match.a], match.layout.undo(array, match.a.shape)
+
+    given = {}
+    symbols = [model.program.symbols[link] for link in model.node(result).feeds.values()]
+    for x in (root(x) for x in symbols if x in model.varying):
+        b = matcher.of_a.get(x) if model is matcher.a else x
+        if b not in matcher.matches or b is None or model.program.recorded(x) is None:
+            return None
+        given.update([carried(b, model.stored(x))])
+    if not given:
+        return None
+    link, array = carried(in_b, model.stored(result))
+    if link in given:
+        return None
+    return hold(other.side, {link: array}, auditor.accuracy_of(model.side), result.dtype, given)[
+        link
+    ]
+
+
+def passes_gradients(model: Model) -> list[Node]:
+    return [x for x in model.side.trace.nodes if x.op == OPAQUE and x.followed and x.outputs]

@@ -5,6 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from opspec.graph.symbols import Symbol
+from opspec.spec.dtypes import Array, widen
+from opspec_conformance.compare.replayed import layouts
+from opspec_conformance.compare.replayed.closeness import rms
 from opspec_conformance.compare.replayed.findings import UNDECIDED, Finding
 from opspec_conformance.compare.replayed.flow import surprises
 from opspec_conformance.compare.replayed.matching import Matcher
@@ -21,21 +24,25 @@ _PLAIN, _PLAIN_SHARE = 0.05, 2.0
 def gradient_distances(matcher: Matcher, parameters: Parameters) -> dict[Symbol, float]:
     """For each of A's weights that has a recorded gradient on both sides."""
     groups = [([x.leaf], [y.leaf]) for x, y in parameters.pairs] + parameters.bundles
-    distances = {}
+    norms: dict[Symbol, tuple[float, float]] = {}
     for first, second in groups:
         ours, theirs = _gradients(matcher.a, first), _gradients(matcher.b, second)
         if ours is not None and theirs is not None and ours.size == theirs.size:
-            distances |= dict.fromkeys(first, distance(ours, theirs))
-    return distances
+            is_one = len(first) == len(second) == 1
+            ours = layouts.closest(ours, theirs)[0](ours) if is_one else np.sort(ours, axis=None)
+            theirs = theirs if is_one else np.sort(theirs, axis=None)
+            norms |= dict.fromkeys(first, (rms(ours - theirs), rms(ours)))
+    # A gradient that cancels to 0, as that of a bias before a norm does, is all rounding.
+    floor = float(np.median([size for _, size in norms.values()] or [0]))
+    return {x: gap / (max(size, floor) or 1.0) for x, (gap, size) in norms.items()}
 
 
-def _gradients(model: Model, leaves: list[Symbol]) -> np.ndarray | None:
-    """In no layout: a sum that ties each element to its weight would serve no better."""
+def _gradients(model: Model, leaves: list[Symbol]) -> Array | None:
     grads = [model.node(leaf).grad for leaf in leaves]
+    arrays = [widen(model.side.load(grad)) for grad in grads if grad]
     if not grads or not all(grads):
         return None
-    arrays = [model.side.load(grad).astype(np.float32).ravel() for grad in grads if grad]
-    return np.sort(np.concatenate(arrays))
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays, axis=None)
 
 
 def unexplained_gradients(matcher: Matcher) -> Iterator[Finding]:
@@ -63,6 +70,7 @@ def unexplained_gradients(matcher: Matcher) -> Iterator[Finding]:
             yield Finding(kind, message, *ends, model.label, backward=True)
 
 
-def agree(matcher: Matcher, distances: dict[Symbol, float]) -> bool:
+def agree(matcher: Matcher, distances: dict[Symbol, float], within: float = 0.0) -> bool:
     dtypes = {x.dtype for model in (matcher.a, matcher.b) for x in model.varying}
-    return bool(distances) and max(distances.values()) <= _AGREE * roundoff(*dtypes)[0]
+    limit = within or _AGREE * roundoff(*dtypes)[0]
+    return bool(distances) and all(distance <= limit for distance in distances.values())

@@ -1,5 +1,8 @@
 """The verdict on two graphs, from the audit of each and the comparison of both."""
 
+from collections.abc import Mapping, Sequence
+
+from opspec.graph.symbols import Symbol
 from opspec.trace.calls import Node
 from opspec_conformance.compare.audit import (
     Auditor,
@@ -23,17 +26,14 @@ from opspec_conformance.reporting.text import counted
 def compare_graphs(a: Side, b: Side, auditor: Auditor) -> CompareReport:
     outcomes = [auditor.audit(side) for side in (a, b)]
     tick = auditor.begin("replaying both graphs", len(a.judged) + len(b.judged))
-    comparison = Comparison(Model(a, tick), Model(b, tick))
+    comparison = Comparison(Model(a, tick), Model(b, tick), auditor)
     outputs = [(goal, layout) for goal, layout in comparison.goals if goal.a.title != THE_LOSS]
     table = Table(comparison.matcher, outcomes, outputs)
     report = CompareReport([f"{side.label}: {side}" for side in (a, b)], table.rows, [], [], [])
     accepted: list[tuple[str, str]] = []
-    for side, model in enumerate(comparison.models):
-        accuracy = auditor.accuracy_of(model.side)
-        mild = harmless(model, outcomes[side], comparison.ends[side], accuracy)
-        _add_audit(report, model.side, outcomes[side], mild, table)
-        report.notes += accuracy_notes(model.side, auditor)
-        accepted += accepted_calls(model.side, outcomes[side])
+    for model, found, ends in zip(comparison.models, outcomes, comparison.ends, strict=True):
+        add_audit(report, model, found, ends, auditor, table.numbers)
+        accepted += accepted_calls(model.side, found)
     for finding in comparison.findings:
         difference = _placed(finding, comparison, table)
         text = str(difference) if difference.layer else difference.message
@@ -50,17 +50,23 @@ def compare_graphs(a: Side, b: Side, auditor: Auditor) -> CompareReport:
     return report.in_order().accepting(auditor.accept, accepted)
 
 
-def _add_audit(
-    report: CompareReport, side: Side, outcomes: dict[Node, Outcome], mild: set[Node], table: Table
+def add_audit(
+    report: CompareReport,
+    model: Model,
+    outcomes: dict[Node, Outcome],
+    ends: Sequence[Symbol],
+    auditor: Auditor,
+    rows: Mapping[Node, int],
 ) -> None:
+    """One side's kernels. `ends` are the results that a harmless deviation must not move."""
+    side, mild = model.side, harmless(model, outcomes, ends, auditor.accuracy_of(model.side))
+    report.notes += accuracy_notes(side, auditor)
     judged, missed = coverage(side, outcomes)
     report.checked.append(f"{side.label}: {judged}")
     report.unchecked += [f"{side.label}: {text}" for text in missed]
     where = f"in {side.label} ({side.trace.summary.producer})"
     faults = {
-        x: kernel_fault(side, x, one, table.of_node(x), where)
-        for x, one in outcomes.items()
-        if one.is_bad
+        x: kernel_fault(side, x, one, rows[x], where) for x, one in outcomes.items() if one.is_bad
     }
     report.differences += [fault for node, fault in faults.items() if node not in mild]
     for title in dict.fromkeys(node.title for node in faults if node in mild):
@@ -70,7 +76,7 @@ def _add_audit(
             f"{faults[first]}{more}. That moves no result further than rounding does"
         )
     for node in mild:
-        report.rows[table.of_node(node)].shares["AB".index(side.label)] = None
+        report.rows[rows[node]].shares["AB".index(side.label)] = None
     if side.trace.summary.traced:
         report.undecided.append(f"{side.label} ran in a compiled graph: record it in eager mode")
 

@@ -27,7 +27,7 @@ class Table:
     ) -> None:
         self._matcher, self._outcomes = matcher, outcomes
         self.rows: list[Row] = []
-        self._numbers: dict[Node, int] = {}
+        self.numbers: dict[Node, int] = {}
         a, b = matcher.a, matcher.b
         partners: dict[Node, tuple[Node, Layout]] = {}
         for symbol, match in matcher.matches.items():
@@ -58,7 +58,7 @@ class Table:
             row.layers.append(model.side.name(node) if node else None)
             row.shares.append(share_of(outcomes.get(node)) if node else None)
             if node:
-                self._numbers[node] = len(self.rows)
+                self.numbers[node] = len(self.rows)
         if first and second and layout:
             count = None if first.op == OUTPUT else _SAMPLE
             row.difference = self._apart(first.outputs["y"], second.outputs["y"], layout, count)
@@ -74,14 +74,11 @@ class Table:
             return float("inf")
         return distance(*(sample(x, count or x.size) for x in (layout(ours), theirs)))
 
-    def of_node(self, node: Node) -> int:
-        return self._numbers[node]
-
     def of_symbol(self, side: int, symbol: Symbol) -> int:
         """The row of the first call that makes or takes a value."""
         model = (self._matcher.a, self._matcher.b)[side]
         nodes = model.side.trace.nodes[model.side.position(model.node(symbol)) :]
         calls = (
-            node for node in nodes if node in self._numbers and Link(node) in model.program.symbols
+            node for node in nodes if node in self.numbers and Link(node) in model.program.symbols
         )
-        return self._numbers.get(next(calls, nodes[0]), len(self.rows) - 1)
+        return self.numbers.get(next(calls, nodes[0]), len(self.rows) - 1)
