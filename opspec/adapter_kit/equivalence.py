@@ -38,6 +38,8 @@ class Modes(NamedTuple):
     graph: str
     new_eager: Callable[[], Replica]
     new_graph: Callable[[bool], Replica]  # with its layers tapped, or not
+    # A half type that the model asks for, and that only the graph mode uses.
+    graph_narrows_to: str | None = None
 
 
 @dataclass
@@ -52,10 +54,9 @@ class _Comparison:
     graph_breaks: Sequence[str] = ()
 
 
-def assert_agreement(modes: Modes, batches: Iterable[Any], trains: bool, strict: bool) -> Agreement:
+def assert_agreement(modes: Modes, passes: Sequence[Pass], strict: bool) -> Agreement:
     """Compare bit for bit. If bits differ, the propagated bound tells rounding from a fault."""
     __tracebackhide__ = True
-    passes = _passes(list(batches), trains)
     found, by_layer, note = _compare(modes, passes), Findings[Label](), ""
     if found.telling and (found.faults or found.undecided or found.rounds_coarsely):
         try:
@@ -68,7 +69,7 @@ def assert_agreement(modes: Modes, batches: Iterable[Any], trains: bool, strict:
         warnings.warn(f"{modes.graph} was judged only as a whole, as {note}", stacklevel=3)
     check = "float64" if found.telling else "bit for bit"
     undecided = named_undecided(modes.graph, found.undecided, strict)
-    steps = len(passes) - trains
+    steps = len(passes) - passes[0].training
     return Agreement(check, steps, found.tensors, undecided, tuple(found.graph_breaks))
 
 
@@ -88,7 +89,8 @@ def named_undecided(mode: str, reasons: Mapping[str, str], strict: bool) -> tupl
     return tuple(reasons)
 
 
-def _passes(batches: list[Any], trains: bool) -> list[Pass]:
+def passes_of(batches: Iterable[Any], trains: bool) -> list[Pass]:
+    """One for each batch, and after training one in eval mode."""
     pairs = [b if trains or _is_pair(b) else (b, None) for b in batches]
     if not pairs or not all(map(_is_pair, pairs)):
         raise ValueError("batches holds at least one (inputs, target) pair, and nothing else")
@@ -139,7 +141,7 @@ def _compare(modes: Modes, passes: Sequence[Pass]) -> _Comparison:
         if arrays.keys() == plain.keys() and all(same_bits(x, plain[k]) for k, x in arrays.items()):
             found.tensors += sum(key.kind is not Kind.INCOMING for key in arrays)
             continue
-        one = OnePass(before, step, arrays)
+        one = OnePass(before, step, arrays, None, modes.graph_narrows_to)
         judged = one.findings()
         found.tensors += len(judged.shares)
         found.rounds_coarsely |= one.rounds_coarsely
@@ -161,7 +163,7 @@ def _compare_layers(modes: Modes, passes: Sequence[Pass], telling: Pass) -> Find
             break
         arrays = _run(graph, step, probes)
         if step is telling:
-            return OnePass(eager, step, arrays, probes).findings()
+            return OnePass(eager, step, arrays, probes, modes.graph_narrows_to).findings()
         _run(eager, step)
     return Findings()
 

@@ -26,9 +26,12 @@ class OnePass:
     """`before` is an eager replica in the state from which the `graph` arrays were computed.
 
     With `probes`, each layer is judged on the graph mode's own inputs and incoming gradients.
+    With a `half` type, any value of the graph mode may have been held in it.
     """
 
-    def __init__(self, before: Replica, step: Pass, graph: Arrays, probes: Any = None) -> None:
+    def __init__(
+        self, before: Replica, step: Pass, graph: Arrays, probes: Any, half: str | None
+    ) -> None:
         self._before, self._step, self._probes = before, step, probes
         self._incoming = {key: x for key, x in graph.items() if key.kind is Kind.INCOMING}
         self._eager = self._rerun(self._copy())
@@ -37,7 +40,10 @@ class OnePass:
         for one, other in ((self._eager, given), (given, self._eager)):
             lacking = [key for key in other if key.kind in _BACKWARD and key not in one]
             one |= {key: np.zeros_like(other[key]) for key in lacking}
-        self._graph = given
+        for key, x in given.items():
+            if x.dtype.name == half and key in self._eager:
+                given[key] = x.astype(self._eager[key].dtype)
+        self._graph, self._half = given, half
         self.rounds_coarsely = False
 
     def findings(self) -> Findings[Label]:
@@ -45,7 +51,8 @@ class OnePass:
             return Findings(faults=misfits)
         trace = self._copy().record(self._step, self._probes)
         self._program, self._accuracy = Program.of(trace), trace._summary.accuracy
-        self.rounds_coarsely = any(x.dtype in HALVES for x in self._program.links)
+        dtypes = {self._half, *(x.dtype for x in self._program.links)}
+        self.rounds_coarsely, self._tapped = not dtypes.isdisjoint(HALVES), self._taps()
         if self._probes is None:
             blind, (graph, eager) = self._judged(self._graph, self._eager)
         else:
@@ -134,12 +141,12 @@ class OnePass:
         }
         grads = {Label(Kind.OUTPUT, key.name): x for key, x in self._incoming.items()}
         cuts = {}
-        for name, (before, after) in self._taps().items():
+        for name, (before, after) in self._tapped.items():
             value, gradient = Label(Kind.TAPPED, name), Label(Kind.TAPPED_GRADIENT, name)
             results[value], gradients[gradient], cuts[after] = before, after, arrays[value]
             grads |= {value: arrays[gradient]} if gradient in arrays else {}
         gradients = {key: x for key, x in gradients.items() if key in arrays}
-        bounded = Bounded(program, results, gradients, cuts, same_draws=True)
+        bounded = Bounded(program, results, gradients, cuts, same_draws=True, half=self._half)
         return bounded.blind, bounded.judge(sides, grads, self._accuracy)
 
     def _taps(self) -> Mapping[str, tuple[Symbol, Symbol]]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from opspec.graph.judging import Judged, judge
 from opspec.graph.replay import Graph
+from opspec.graph.spelling import cast
 from opspec.graph.symbols import Symbol, apply, in_order
 from opspec.spec.dtypes import FLOATS, Array
 from opspec.spec.inputs import Input, Role
@@ -23,6 +24,7 @@ class Bounded(Generic[K]):
     """The `results` of a program, and the `gradients` of some of its values, by any keys.
 
     The graph goes on from the given array at each of `cuts`, so that errors do not pile up.
+    With a `half` type, any float32 value may be held in it. This changes the program's symbols.
     `blind` has the tensors that depend on something which the graph cannot follow, and its name.
     Their bound leaves that out, so it can prove a result right, but never wrong.
     """
@@ -35,11 +37,14 @@ class Bounded(Generic[K]):
         cuts: Mapping[Symbol, Array] | None = None,
         *,
         same_draws: bool = False,
+        half: str | None = None,
     ) -> None:
         self._program, self._cuts = program, cuts or {}
-        self.results = {key: _with_bound(program, x) for key, x in results.items()}
+        self.results = {key: _narrowed(_with_bound(program, x), half) for key, x in results.items()}
         self.gradients = dict(gradients or {})
         _stop_unfollowed(program)
+        for call in program.links if half else ():
+            call.inputs = tuple(x and _narrowed(x, half) for x in call.inputs)
         forward, backward = _blind_spots(program, self._cuts, same_draws)
         self.blind = {key: forward[x] for key, x in results.items() if x in forward}
         self.blind |= {key: backward[x] for key, x in self.gradients.items() if x in backward}
@@ -69,6 +74,10 @@ class Bounded(Generic[K]):
         keys = [*self.results, *(by_symbol[x] for x in graph.wanted)]
         found = judge(graph, [[side.get(key) for key in keys] for side in sides], accuracy)
         return [{key: x for key, x in zip(keys, side, strict=True) if x} for side in found]
+
+
+def _narrowed(x: Symbol, half: str | None) -> Symbol:
+    return cast(cast(x, half), x.dtype) if half and x.dtype == "float32" else x
 
 
 def _is_rounded(program: Program, leaf: Symbol, array: Array) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 
 import paddle
 
-from opspec.adapter_kit.equivalence import Agreement, Modes, assert_agreement
+from opspec.adapter_kit.equivalence import Agreement, Modes, assert_agreement, passes_of
 from opspec.runtime.trees import leaves
 from opspec_paddle.backend.replica import Compiler, PaddleReplica
 
@@ -40,16 +40,20 @@ def assert_modes_agree(
             raise ValueError("an optimizer needs a loss; for inference, pass None for both")
     if mode is not None and (options or not callable(mode)):
         raise TypeError("mode is a function that compiles a layer, and takes no options")
-    user, compiler = (model, optimizer, loss), Compiler(options, mode)
-    modes = Modes(
-        "dygraph",
-        "the compiled model" if mode else "to_static",
-        lambda: PaddleReplica(user),
-        lambda tapped: PaddleReplica(user, compiler, tapped=tapped),
-    )
+    user, passes = (model, optimizer, loss), passes_of(batches, trains=loss is not None)
     random = {device: paddle.get_rng_state(device) for device in {"cpu", paddle.get_device()}}
     try:
-        return assert_agreement(modes, batches, loss is not None, strict)
+        half = PaddleReplica(user).autocast_on_cpu(passes[0])
+        # There, a bfloat16 product's backward pass ends the process if an operand needs none.
+        compiler = Compiler(options, mode, follows_inputs=half is not None)
+        modes = Modes(
+            "dygraph",
+            "the compiled model" if mode else "to_static",
+            lambda: PaddleReplica(user),
+            lambda tapped: PaddleReplica(user, compiler, tapped=tapped),
+            graph_narrows_to=half,
+        )
+        return assert_agreement(modes, passes, strict)
     finally:
         for device, state in random.items():
             paddle.set_rng_state(state, device)

@@ -1,7 +1,8 @@
 """A private copy of a user's `Layer`, which runs in dygraph or as a static graph."""
 
 import copy
-import sys
+import importlib
+import inspect
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
@@ -33,6 +34,8 @@ from opspec_paddle.backend.base import Backend
 from opspec_paddle.recorder.watcher import record
 
 Probes = dict[str, Tensor]
+# The package has a function of the same name.
+_AUTOCAST: Any = importlib.import_module("paddle.amp.auto_cast")
 
 
 class Compiler(NamedTuple):
@@ -40,6 +43,7 @@ class Compiler(NamedTuple):
 
     options: dict[str, Any]
     of_model: Callable[[paddle.nn.Layer], Any] | None
+    follows_inputs: bool = False
 
 
 class PaddleReplica(Replica):
@@ -68,14 +72,13 @@ class PaddleReplica(Replica):
                 layer.forward = layer.forward.dygraph_function
             if tapped and name:
                 _tap(layer, name, self._taps)
-        self._ran_eagerly: list[bool] = []
         self._entry = self._new_entry()
         self._direct: dict[str, Tensor] = {}
 
     def forward(self, step: Pass, probes: Probes | None = None) -> Arrays:
         with self._prepared(step, probes) as inputs:
             self._outputs, seen = self._entry(inputs, self._probes)
-        if any(self._ran_eagerly) or (self._compiler and not ProgramTranslator().enable_to_static):
+        if self._compiler and not ProgramTranslator().enable_to_static:
             raise AssertionError("to_static ran the model in dygraph: is enable_to_static off?")
         found = labelled(Kind.TAPPED, [(k, seen[k]) for k in (*self._probes, *seen) if k in seen])
         found |= labelled(Kind.OUTPUT, tensors_in(self._outputs).items())
@@ -156,19 +159,31 @@ class PaddleReplica(Replica):
             entry(inputs, list(self._probes.values()))
         return trace
 
+    def autocast_on_cpu(self, step: Pass) -> str | None:
+        """The dtype that the model asks autocast for. On the CPU, only a graph obeys that."""
+        asked, stock = [], _AUTOCAST.amp_guard
+
+        def guard(*args: Any, **kwargs: Any) -> Any:
+            given = inspect.signature(stock).bind(*args, **kwargs).arguments
+            if given.get("enable", True) and given.get("level") != "O0":
+                asked.append(given.get("dtype", "float16").lower())
+            return stock(*args, **kwargs)
+
+        if paddle.get_device() == "cpu":
+            with replaced(_AUTOCAST, "amp_guard", guard), self._prepared(step, None) as inputs:
+                self._entry(inputs, {})
+        return min(asked, default=None)
+
     def layers(self) -> Iterable[tuple[str, object]]:
         return list(self._model.named_sublayers(include_self=True))
 
     def _new_entry(self) -> Any:
-        taps, compiler, ran_eagerly = self._taps, self._compiler, self._ran_eagerly
+        taps, compiler = self._taps, self._compiler
         own = compiler and compiler.of_model
         settings = {"full_graph": True, "backend": None} | (compiler.options if compiler else {})
-        is_whole = bool(compiler and not own and settings["full_graph"])
 
         class Entry(paddle.nn.Layer):  # type: ignore[misc]
             def forward(self, inputs: Any, probes: Probes) -> Any:
-                if is_whole:
-                    ran_eagerly.append(paddle.in_dynamic_mode())
                 return taps.around(self.model, inputs, probes)
 
         entry = Entry()
@@ -193,6 +208,9 @@ class PaddleReplica(Replica):
             self._entry.train()
         self._probes: Probes = tree_map(self._copy, probes or {})
         inputs = with_tensors(step.inputs, lambda x: self._copy(x.detach()))
+        for x in tensors_in(inputs).values():
+            if self._compiler and self._compiler.follows_inputs and x.is_floating_point():
+                x.stop_gradient = not step.training
         usual, enabled = paddle.get_default_dtype(), ProgramTranslator().enable_to_static
         paddle.set_default_dtype("float64" if self._in_float64 else usual)
         # Some of the model's functions may be decorated with `to_static`.
@@ -209,9 +227,7 @@ class PaddleReplica(Replica):
         """On float64 tensors, Paddle's autocast ends the process."""
         if not self._in_float64:
             return nullcontext()
-        return replaced(
-            sys.modules["paddle.amp.auto_cast"], "amp_guard", lambda *_, **__: nullcontext()
-        )
+        return replaced(_AUTOCAST, "amp_guard", lambda *_, **__: nullcontext())
 
 
 def _buffers(model: paddle.nn.Layer) -> dict[str, Tensor]:

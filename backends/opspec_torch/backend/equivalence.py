@@ -6,7 +6,7 @@ from typing import Any
 import torch
 import torch._inductor.config
 
-from opspec.adapter_kit.equivalence import Agreement, Modes, assert_agreement
+from opspec.adapter_kit.equivalence import Agreement, Modes, assert_agreement, passes_of
 from opspec.errors import unknown_name
 from opspec_torch.backend import graphs
 from opspec_torch.backend.replica import Compiler, TorchReplica
@@ -55,7 +55,7 @@ def assert_modes_agree(
     # Past its limit the compiler would run eagerly, and it would reuse a graph that has no taps.
     fresh = torch._dynamo.config.patch(recompile_limit=256, skip_nnmodule_hook_guards=False)
     with torch.random.fork_rng(range(torch.cuda.device_count())), same_random, fresh:
-        return assert_agreement(modes, batches, loss is not None, strict)
+        return assert_agreement(modes, passes_of(batches, trains=loss is not None), strict)
 
 
 def _compiler(mode: Any, options: dict[str, Any]) -> Compiler:
