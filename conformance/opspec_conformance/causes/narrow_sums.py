@@ -11,6 +11,7 @@ from opspec import expected
 from opspec.ops import max_pool2d
 from opspec.ops.avg_pool2d import divisors
 from opspec.ops.softmax import shifted
+from opspec.primitives._pointwise import Pointwise
 from opspec.primitives.indexing import Read, Write
 from opspec.spec import windows
 from opspec.spec.call import Call
@@ -25,6 +26,7 @@ NARROW = Cause("narrow-sums", "sums are held in the half type, not in float32")
 # How many terms are added exactly before they join the sum, and whether they are rounded first.
 _ORDERS = ((1, True), (1, False), (16, False), (32, False), (32, True), (64, False), (64, True))
 _MANY_PRODUCTS = 1 << 21
+_WINDOW = 32
 
 
 class OtherOrder(Exception):
@@ -66,6 +68,8 @@ Values = Callable[[Call, Adder, Tensors], dict[str, Array]]
 def theories(op: Op) -> Iterator[Theory]:
     if op.name in _BY_OP:
         yield from narrow_sums(_BY_OP[op.name])
+    elif isinstance(op, Pointwise) and len(op.inputs) > 1:
+        yield from narrow_sums(_of_broadcast_operands)
 
 
 def narrow_sums(values: Values) -> tuple[Theory, ...]:
@@ -203,6 +207,38 @@ def _scattered(call: Call, adder: Adder, actual: Tensors) -> dict[str, Array]:
     totals = np.zeros(x.size, x.dtype) if reads else x.flatten()
     np.add.at(totals, places.ravel(), terms.ravel())
     return {name: widen(totals).reshape(x.shape)}
+
+
+def _of_broadcast_operands(call: Call, adder: Adder, actual: Tensors) -> dict[str, Array]:
+    """An operand that was broadcast gets the sum of its copies' gradients."""
+    if call.grad is None:
+        raise OtherOrder
+    shape, found = call.grad.shape, {}
+    spread = [x if x is None else np.broadcast_to(widen(x), shape) for x in call.inputs]
+    gradients = call.op.backward(widen(call.grad), *spread, **call.attrs)
+    for name, terms in zip(call.op.differentiable, gradients, strict=True):
+        if (x := call.named.get(name)) is not None and x.size < call.grad.size:
+            sizes = (1,) * (len(shape) - x.ndim) + x.shape
+            axes = [axis for axis, size in enumerate(sizes) if size != shape[axis]]
+            moved_last = np.moveaxis(terms, axes, range(-len(axes), 0))
+            total = _in_windows(moved_last.reshape(x.size, *(shape[n] for n in axes)), adder)
+            found[expected.gradient_name(name)] = total.reshape(x.shape)
+    return found
+
+
+def _in_windows(terms: Array, adder: Adder) -> Array:
+    """The sum over all axes but the first. XLA first adds windows of 32 along each long one."""
+    while (adder.block, adder.rounds_terms) == _ORDERS[0] and max(terms.shape[1:]) > _WINDOW:
+        windows_ = [min(size, _WINDOW) for size in terms.shape[1:]]
+        extra = [-size % window for size, window in zip(terms.shape[1:], windows_, strict=True)]
+        terms = np.pad(terms, [(0, 0), *((n // 2, n - n // 2) for n in extra)])
+        counts = [size // window for size, window in zip(terms.shape[1:], windows_, strict=True)]
+        split = terms.reshape(
+            len(terms), *(n for pair in zip(counts, windows_, strict=True) for n in pair)
+        )
+        grouped = split.transpose(0, *range(1, split.ndim, 2), *range(2, split.ndim, 2))
+        terms = adder.total(grouped.reshape(len(terms), *counts, -1))[..., 0]
+    return adder.total(terms.reshape(len(terms), -1))
 
 
 _BY_OP: dict[str, Values] = {

@@ -3,12 +3,13 @@
 import textwrap
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from opspec.expected import is_gradient
 from opspec.ops import OPS
 from opspec.spec.rounding import judged_how
 from opspec.trace.calls import OUTPUT, Node
+from opspec_conformance.causes.narrow_sums import NARROW
 from opspec_conformance.compare.replaying import NOT_RUN, Replayer
 from opspec_conformance.compare.results import CompareReport, Difference, Row
 from opspec_conformance.compare.side import Side
@@ -18,6 +19,8 @@ from opspec_conformance.reporting.text import counted
 
 # Naming a cause takes several runs of the reference, and an op's later faults repeat its first.
 _CAUSES_NAMED = 2
+# A bias has too few elements to prove this, and its user must still learn what to accept.
+_MAYBE_NARROW = replace(NARROW, text="it fits sums that are held in the half type, without proof")
 
 Tick = Callable[[], None]
 
@@ -52,6 +55,10 @@ class Auditor:
             names = [name for name in node.outputs if node.grad or not is_gradient(name)]
             actual = {name: side.load(node.outputs[name]) for name in names}
             outcome = assessor.assess(actual, accuracy, diagnose)
+            if diagnose and outcome.faults and not outcome.diagnosis:
+                lenient = Assessor(assessor.call, accept=[NARROW.id])
+                fits = not lenient.assess(actual, accuracy, diagnose=False).is_bad
+                outcome = replace(outcome, cause=_MAYBE_NARROW) if fits else outcome
         elif node.arguments or node.op not in OPS:
             outcome = Outcome(Status.UNSUPPORTED, "a backend has only the ops")
         else:

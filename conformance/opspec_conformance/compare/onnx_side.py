@@ -64,7 +64,7 @@ def _first_inputs(side: Side) -> list[Node]:
 
 
 def judge_optimised(side: Side, auditor: Auditor, report: CompareReport) -> None:
-    """Showing each node's values turns fusion off, so the session that users run is judged apart."""
+    """Showing each node's values turns fusion off, so the usual session is judged apart."""
     nodes = [node for node in side.trace.nodes if node.op == OUTPUT and _OPTIMISED in node.outputs]
     arrays = {Link(node): side.load(node.outputs[_OPTIMISED]) for node in nodes}
     others = {x: array for x, array in arrays.items() if not same_bits(array, side.load(x.stored))}

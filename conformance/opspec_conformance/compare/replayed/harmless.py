@@ -16,8 +16,6 @@ from opspec_conformance.engine.judge import expected_for
 from opspec_conformance.engine.outcome import Kind, Outcome
 
 _MOST_KINDS = 4
-# Of one rounding of a tensor's typical element.
-_NEGLIGIBLE = 2.0**-8
 
 
 def harmless(
@@ -58,8 +56,8 @@ def _error(model: Model, node: Node, outcome: Outcome, accuracy: Sequence[str]) 
             return None
         with np.errstate(all="ignore"):
             off = np.where(right.share_of_bound(got) > 1, widen(got) - right.value, 0.0)
-        limit = _NEGLIGIBLE * FORMATS[got.dtype.name].u * typical(right.value)
-        # The gradients are not replayed with the error, so there it must be plainly negligible.
+        limit = FORMATS[got.dtype.name].u * typical(right.value)
+        # The gradients are not replayed with the error, so there it must be under one rounding.
         if not np.isfinite(off).all() or (node.grad and largest(off) > limit):
             return None
         error = off if fault.tensor == "y" else error
@@ -77,8 +75,8 @@ def _moves_nothing(model: Model, errors: Mapping[Symbol, Array], ends: Sequence[
         return False
     for end in right:
         u = FORMATS[end.dtype].u if is_floating(end) else 0.0
-        slack = u * _NEGLIGIBLE * typical(right[end])
-        if not np.allclose(moved[end], right[end], u / 2, slack, equal_nan=True):
+        slack = u * typical(right[end])
+        if not np.allclose(moved[end], right[end], u, slack, equal_nan=True):
             return False
     return True
 

@@ -18,7 +18,7 @@ from opspec_conformance.compare.replayed.model import Model
 from opspec_conformance.engine.assess import Assessor
 from opspec_conformance.engine.outcome import Outcome
 
-# The roundings in a term: at least its two factors', and several by the time it is some layers deep.
+# The roundings in a term: at least its two factors', and several once it is some layers deep.
 # Only an error that is known to come from a narrow sum is held to the second.
 _FEWEST, _USUAL = 2, 8
 
