@@ -50,8 +50,7 @@ class Line:
     def step(self) -> tuple[float, float]:
         """The distance between outputs, as a numerator and a denominator."""
         if self.coordinates == "align_corners":
-            resized = self.size if self.scale is None else self.scale * self.length
-            return (self.length - 1, resized - 1) if self.size > 1 else (0, 1)
+            return (self.length - 1, self.size - 1) if self.size > 1 else (0, 1)
         if self.coordinates == "pytorch_half_pixel" and self.size == 1:
             return 0, 1
         return (self.length, self.size) if self.scale is None else (1, self.scale)

@@ -126,6 +126,5 @@ TRANSLATIONS = {
 
 def test_every_applicable_node_test():
     ran = run_node_tests(MODULES, TRANSLATIONS)
-    print(ran, sum(ran.values()))
     assert ran.keys() == TRANSLATIONS.keys()
-    assert sum(ran.values()) >= 150
+    assert sum(ran.values()) >= 190

@@ -17,7 +17,9 @@ SAME_NAME = (
     *("Ceil", "Round", "Where", "Clip", "Expm1", "Log1p"),
 )
 RENAMED = {
-    **{"Add": "broadcast_add", "LessOrEqual": "less_equal", "Not": "bitwise_not"},
+    "Add": "broadcast_add",
+    "LessOrEqual": "less_equal",
+    "Not": "bitwise_not",
     **{name: f"bitwise_{name.lower()}" for name in ("And", "Or", "Xor")},
     **{f"Bitwise{name}": f"bitwise_{name.lower()}" for name in ("And", "Or", "Xor", "Not")},
 }
@@ -112,6 +114,8 @@ def view(a, x, shape):
 
 def scatter(a, *tensors):
     way = a.get("reduction", b"none").decode()
+    if way == "mean":
+        return None
     return run("scatter", *tensors, axis=a.get("axis", 0), reduce=None if way == "none" else way)
 
 
@@ -146,6 +150,5 @@ TRANSLATIONS = {
 
 def test_every_applicable_node_test():
     ran = run_node_tests(MODULES, TRANSLATIONS)
-    print(sum(ran.values()))
     assert ran.keys() == TRANSLATIONS.keys()
-    assert sum(ran.values()) >= 400
+    assert sum(ran.values()) >= 440

@@ -22,9 +22,7 @@ MISSED = {
         ),
         "gelu_without_overflow": HUGE_GELU,
         "hardsigmoid_of_any_slope": conforms("hardsigmoid", [-1, 0, 1], dtype="float64"),
-        "resize_by_index": conforms(
-            "resize", IMAGE, size=(3, 5), scale=1.1, mode="bilinear", coordinates="align_corners"
-        ),
+        "resize_by_index": conforms("resize", IMAGE, size=(3, 5), scale=1.1, mode="bilinear"),
         "group_norm_at_rank_three": LARGE_MEAN,
         "group_norm_takes_a_weight": conforms("group_norm", IMAGE, None, [1, 2, 3, 4], groups=2),
     },

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnx.backend.test.case import node
 
-from opspec.spec.dtypes import widen
+from opspec.spec.dtypes import FORMATS, widen
 
 
 def run_node_tests(modules, translations):
@@ -33,13 +33,15 @@ def run_node_tests(modules, translations):
             for ours, theirs in zip(got, map(_array, outputs), strict=False):
                 if not _agree(np.asarray(ours), theirs, case.rtol):
                     wrong.append(case.name)
-    assert wrong == []
+    assert not wrong, wrong
     return ran
 
 
 def _agree(ours, theirs, rtol):
     if ours.shape != theirs.shape or theirs.dtype.kind in "iub":
         return np.array_equal(ours, theirs)
+    if theirs.dtype.name == "bfloat16":  # ONNX rounds each step, which its own rtol is too fine for
+        rtol = 4 * FORMATS["bfloat16"].u
     return np.allclose(widen(ours), widen(theirs), rtol, 1e-6, equal_nan=True)
 
 

@@ -56,7 +56,7 @@ class PlainUpsampling:
         if size == 1 and coordinates in ("align_corners", "pytorch_half_pixel"):
             return i
         if coordinates == "align_corners":
-            return i * (kind(length - 1) / kind(resized - 1))
+            return i * (kind(length - 1) / kind(size - 1))
         step = kind(length) / kind(size) if scale is None else kind(1 / scale)
         if coordinates == "asymmetric":
             return i * step

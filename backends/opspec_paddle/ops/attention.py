@@ -8,7 +8,7 @@ from paddle import Tensor
 from opspec.adapter_kit.attention import with_one_batch_axis
 from opspec.adapter_kit.bindings import Binding, Missing, correction
 from opspec.runtime.frameworks import constant_like
-from opspec.spec.dtypes import FLOATS
+from opspec.spec.dtypes import FLOATS, FORMATS
 from opspec.trace.recording import Sighting
 from opspec_paddle.backend.arrays import PADDLE, dtype_name
 from opspec_paddle.ops._shared import filled
@@ -72,8 +72,10 @@ def attention_in_three_steps(
     if causal:
         scores = _dropped(scores, _causal_mask(query, key))
     peak, last = PADDLE.detach(scores).max(-1, keepdim=True), len(query.shape) - 1
-    terms = (scores - paddle.where(paddle.isinf(peak), paddle.zeros_like(peak), peak)).exp()
-    terms = paddle.where(scores == -math.inf, paddle.zeros_like(terms), terms)  # not a subnormal
+    shifted = scores - paddle.where(paddle.isinf(peak), paddle.zeros_like(peak), peak)
+    # Paddle's `exp` never reaches 0, but stops at a subnormal.
+    underflows = shifted < math.log(FORMATS[dtype_name(shifted)].tiny)
+    terms = paddle.where(underflows, paddle.zeros_like(shifted), shifted.exp())
     total = PADDLE.sum(terms, (last,)).unsqueeze(last)
     return paddle.matmul(terms / paddle.where(total == 0, paddle.ones_like(total), total), value)
 

@@ -35,9 +35,9 @@ def stock(x: Tensor, **attrs: Any) -> Tensor:
 
 @correction
 def resize_by_index(x: Tensor, **attrs: Any) -> Tensor:
-    """`interpolate` has four conventions. It ignores a scale under `align_corners`.
+    """`interpolate` has four conventions.
 
-    Some of its kernels also ignore one that leaves an axis as long, or twice as long.
+    Some of its kernels ignore a scale that leaves an axis as long, or twice as long.
     """
     y: Tensor = resize_by_gathering(
         x,
