@@ -17,6 +17,10 @@ ROWS = np.array([[2, 0, 3], [1, 1, -1]])
 WILD = np.array([7, -9, 1, 3])
 
 
+def unary(function, before=lambda x: x):
+    return lambda x, y: function(before(x))
+
+
 def images(x):
     return jnp.tile(x, (2, 3, 1)).reshape(2, 6, 5, 6)
 
@@ -73,10 +77,10 @@ ACTIVATIONS += " sparse_plus logsumexp"
 
 # Each takes two arrays of shape (3, 4, 5).
 FUNCTIONS = {
-    **{name: lambda x, y, f=getattr(jnp, name): f(x) for name in ANY.split()},
-    **{name: lambda x, y, f=getattr(jnp, name): f(nn.sigmoid(x)) for name in POSITIVE.split()},
+    **{name: unary(getattr(jnp, name)) for name in ANY.split()},
+    **{name: unary(getattr(jnp, name), nn.sigmoid) for name in POSITIVE.split()},
     **{name: getattr(jnp, name) for name in BINARY.split()},
-    **{name: lambda x, y, f=getattr(nn, name): f(x * 3) for name in ACTIVATIONS.split()},
+    **{name: unary(getattr(nn, name), lambda x: x * 3) for name in ACTIVATIONS.split()},
     "numbers": lambda x, y: jnp.where(x > 0.3, 0.1 * x - 1e-3, -0.7) / 3 + jnp.clip(y, -0.2, 0.9),
     "powers": lambda x, y: (x**3, x**-2, abs(x) ** 0.3, 1.7**x, abs(x) ** y, lax.rsqrt(abs(y))),
     "exact gelu": lambda x, y: nn.gelu(nn.gelu(x, approximate=False), approximate=False),

@@ -66,7 +66,10 @@ def export(model, path, dtype="float32", mistake=None, *, dynamo=True):
 
 
 def trace_of(model, framework, dtype="float32", backward=False, mistake=None):
-    """ONNX has no backward. Paddle has no bfloat16 kernels on a CPU, and rounds between layers."""
+    """ONNX has no backward. Paddle has no bfloat16 kernels on a CPU, and rounds between layers.
+
+    The legacy exporter's bfloat16 transformer mixes types in one node, and is refused as invalid.
+    """
     if mistake is not None and MISTAKES[mistake].model != model:
         raise ValueError(f"{mistake} is no mistake of the {model}")
     inputs = inputs_of(model, dtype)

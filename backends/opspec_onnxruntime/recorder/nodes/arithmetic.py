@@ -21,7 +21,7 @@ _COMPARISONS = {
     "GreaterOrEqual": "ge",
 }
 _FOLDS = {
-    **{"Add": "add", "Sum": "add", "Sub": "sub", "Mul": "mul", "Max": "maximum", "Min": "minimum"},
+    "Add": "add", "Sum": "add", "Sub": "sub", "Mul": "mul", "Max": "maximum", "Min": "minimum",
     **{f"{p}{x}": f"bitwise_{x.lower()}" for x in ("And", "Or", "Xor") for p in ("", "Bitwise")},
 }
 
