@@ -37,7 +37,8 @@ def attention_in_three_steps(
     """`dot_product_attention` averages a fully masked row, and has only a float32 softmax."""
     group = query.shape[-3] // key.shape[-3]
     key, value = (jnp.repeat(x, group, axis=-3) for x in (key, value))
-    scores = query @ key.mT * scale
+    # Scaled last, XLA would fuse that product into `scores - peak`, which could then pass 0.
+    scores = query * scale @ key.mT
     if bias is not None:
         scores = scores + bias
     if mask is not None:

@@ -39,6 +39,7 @@ class Selection:
     shard: tuple[int, int] = (1, 1)
     quick: bool = False
     traced: Sequence[Sketch] = ()  # the calls of the user's traces
+    brief: bool = False  # whether a quick sample has fewer cases of the model ops
 
     def __post_init__(self) -> None:
         filters = {"op": self.ops, "dtype": self.dtypes, "stratum": self.strata}
@@ -150,7 +151,7 @@ def plan(
                     runs = (dtype in HALVES and runs) or 1
                 found.append(replace(sketch, dtype=dtype, seed=selection.seed, runs=runs))
     if quick and found:
-        found = list(covering(found, dtypes[0], compiles=sampled))
+        found = list(covering(found, dtypes[0], sampled, selection.brief))
     elif sampled and found:
         found = list(_sample_of_shapes(found, dtypes[0], selection.seed))
     each = bool(selection.dtypes or selection.ids)

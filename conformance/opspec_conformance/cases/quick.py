@@ -5,6 +5,7 @@ It is a greedy weighted set cover. What it gives up is traits in combination.
 
 import heapq
 import itertools
+from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 
 from opspec.spec.dtypes import HALVES
@@ -19,13 +20,50 @@ _COMPILED_SHAPE = 30.0
 _COMPILED_SHAPES = 2
 _LENGTHS = (1, 2, 16, 64, 256, 1024, 65536)
 _LAYERS = 2
+# In a run of more ops than this, the model ops get a brief sample, so that it stays quick.
+MOST_OPS = 20
+MODEL_OPS = (
+    *("attention", "concat", "conv_transpose2d", "embedding", "gelu", "group_norm", "hardsigmoid"),
+    *("layer_norm", "log_softmax", "matmul", "resize", "rms_norm", "silu", "tanh"),
+)
+_BRIEF_SHAPES = 2  # on a backend that compiles each
 
 
-def covering(sketches: Sequence[Sketch], main: str, compiles: bool) -> Iterator[Sketch]:
+def covering(
+    sketches: Sequence[Sketch], main: str, compiles: bool, brief: bool = False
+) -> Iterator[Sketch]:
     """For each op, the cases with most new traits for their cost, in the order given."""
-    for _, group in itertools.groupby(sketches, lambda sketch: sketch.op):
+    for op, group in itertools.groupby(sketches, lambda sketch: sketch.op):
         cases = list(group)
-        yield from (cases[index] for index in sorted(_cover(cases, main, compiles)))
+        sample = [cases[index] for index in sorted(_cover(cases, main, compiles))]
+        yield from _briefly(sample, main, compiles) if brief and op in MODEL_OPS else sample
+
+
+def _briefly(sample: Sequence[Sketch], main: str, compiles: bool) -> Iterator[Sketch]:
+    """The first small case with each attribute value, kind of view and kind of values."""
+    small = [x for x in sample if not x.graph and x.stratum not in ("large", "models")]
+    if compiles:
+        uses = Counter(case.shape_key for case in small)
+        shapes = dict(uses.most_common(_BRIEF_SHAPES))
+        small = [case for case in small if case.shape_key in shapes]
+    seen: set[Hashable] = set()
+    for case in small:
+        if new := set(_brief_traits(case, case.dtype == main)) - seen:
+            seen |= new
+            yield case
+
+
+def _brief_traits(case: Sketch, is_main: bool) -> Iterator[Hashable]:
+    if not is_main:
+        if case.stratum == ("rounding" if case.dtype in HALVES else "attrs"):
+            yield case.dtype
+        return
+    yield case.stratum
+    yield from (("view", kind) for kind in case.views.values())
+    yield from (("fill", kind) for kind in case.fills.values())
+    yield from (("holds", *plant) for plant in case.plants.values())
+    if case.stratum == "attrs":
+        yield from ((name, repr(case.all_settings[name])) for name in case.family.options)
 
 
 def _cover(cases: Sequence[Sketch], main: str, compiles: bool) -> Iterator[int]:
