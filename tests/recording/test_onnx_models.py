@@ -102,7 +102,7 @@ def test_bfloat16_without_kernels_is_run_in_float32_and_says_so(tmp_path):
 
 def test_branches_loops_and_local_functions_are_entered(tmp_path):
     text = """g (float[3, 4] x) => (float[3, 4] y) <int64 n = {2}, bool yes = {1}> {
-        h = Loop(n, yes, x) <body = b (int64 i, bool go, float[3, 4] a) => (bool on, float[3, 4] c) {
+        h = Loop(n, yes, x) <body = b (int64 i, bool go, float[3,4] a) => (bool on, float[3,4] c) {
             on = Identity(go)
             c = own.Step(a, x)
         }>

@@ -3,6 +3,7 @@
 PYTHONPATH=tests python -m support.onnx_sweep [PART_OF_A_NAME ...]
 """
 
+import copy
 import importlib
 import pkgutil
 import sys
@@ -17,6 +18,9 @@ from onnx.backend.test.case import node
 import opspec_onnxruntime
 from opspec.files import InputError
 from support.imported import examine
+
+# The `onnx` package writes some tests for an opset that onnxruntime refuses as unreleased.
+RELEASED_OPSET = 26
 
 
 def node_tests(modules=None):
@@ -33,8 +37,11 @@ def recorded(case):
         onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else x
         for x in case.data_sets[0][0]
     ]
+    model = copy.deepcopy(case.model)
+    for opset in model.opset_import:
+        opset.version = min(opset.version, RELEASED_OPSET)
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
-        onnx.save(case.model, Path(folder, "m.onnx"))
+        onnx.save(model, Path(folder, "m.onnx"))
         return opspec_onnxruntime.record(Path(folder, "m.onnx"), inputs)
 
 

@@ -46,7 +46,7 @@ class Modules:
         modules = [values[number] for number in self._places]
         self._count = sum(isinstance(module, nnx.Module) for module in modules)
         self._definition, state = nnx.split(modules)
-        self._tree = jax.tree.structure(state)
+        self._tree: Any = jax.tree.structure(state)
         for path, variable in nnx.to_flat_state(state):
             kinds = not isinstance(variable, nnx.RngState), isinstance(variable, nnx.Param)
             self.arrays += [(self._name(path), x, *kinds) for x in jax.tree.leaves(variable)]

@@ -25,8 +25,8 @@ Values = Sequence[Value]
 _CALLS = ("jit", "closed_call", "core_call", "remat2", "checkpoint")
 # They tell the compiler something, and give back what they got.
 _HINTS = ("copy", "name", "device_put", "sharding_constraint", "optimization_barrier", "reshard")
-_MOVES = ("reshape", "squeeze", "transpose", "rev", "slice", "split", "unstack", "concatenate")
-_MOVES += ("stack", "stop_gradient", "iota", "broadcast_in_dim", "convert_element_type")
+_MOVES = {"reshape", "squeeze", "transpose", "rev", "slice", "split", "unstack", "concatenate"}
+_MOVES |= {"stack", "stop_gradient", "iota", "broadcast_in_dim", "convert_element_type"}
 _DRAWS = ("random_", "rng_", "threefry")
 
 
@@ -161,7 +161,7 @@ def _only_moves(equation: Any, inputs: Values) -> bool:
     if name not in _MOVES or not y or not {str(y.dtype), *(x.dtype for x in inputs)} <= {*READABLE}:
         return False
     if name == "broadcast_in_dim" and inputs[0].followed:
-        return math.prod(inputs[0].shape) == y.size
+        return math.prod(inputs[0].shape) == int(y.size)
     return name != "convert_element_type" or str(y.dtype) in FLOATS
 
 

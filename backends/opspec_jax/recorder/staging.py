@@ -35,7 +35,8 @@ class Staged:
         self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> None:
         flax_layers.check_callable(function)
-        owner, self._method = function, ""
+        owner: Any = function
+        self._method = ""
         if inspect.ismethod(function) and flax_layers.is_nnx(function.__self__):
             owner, self._method = function.__self__, function.__name__
         self._modules = flax_layers.Modules([owner, *args, *kwargs.values()])
@@ -43,7 +44,9 @@ class Staged:
             bool(args) and isinstance(args[0], Mapping) and not self._modules.arrays
         )
         self._keywords = list(kwargs)
-        self._parts = [jax.tree_util.tree_flatten_with_path(x) for x in self._modules.others]
+        self._parts: list[Any] = [
+            jax.tree_util.tree_flatten_with_path(x) for x in self._modules.others
+        ]
         self.leaves = [
             Leaf(PARAMETER if is_weight else CONSTANT, array, name, is_trained)
             for name, array, is_weight, is_trained in self._modules.arrays

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -225,7 +224,7 @@ def _owner(inputs: Sequence[Value]) -> str | None:
 
 
 def _is_inexact(array: Any) -> bool:
-    return bool(jax.dtypes.issubdtype(array.dtype, jnp.inexact))
+    return bool(jnp.issubdtype(array.dtype, jnp.inexact))
 
 
 def _is_scalar(value: Value) -> bool:

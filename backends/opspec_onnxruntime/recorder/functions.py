@@ -1,6 +1,7 @@
 """Spell a node out: by our rule for it, or by the body that ONNX defines it with."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -17,25 +18,32 @@ from opspec_onnxruntime.recorder.model_file import ModelFile, domain_of
 from opspec_onnxruntime.recorder.nodes.call import attributes_of
 from opspec_onnxruntime.recorder.sessions import Sessions
 
-_ELEMENTS = {"float": np.float32, "int": np.int64, "string": object}
+_ELEMENTS = {
+    f"value_{kind}{plural}": dtype
+    for kind, dtype in (("float", "float32"), ("int", "int64"), ("string", "object"))
+    for plural in ("", "s")
+}
 
 
-def constant_of(node: NodeProto, file: ModelFile, read: Callable[[int], Any]) -> Array | None:
-    """The result of a node that reads no element of a tensor."""
+def constant_of(node: NodeProto, file: ModelFile, x: Any) -> Array | None:
+    """The result of a node that reads no element of a tensor. `x` is its first input."""
     kind = "" if domain_of(node) else node.op_type
     if kind not in ("Constant", "ConstantOfShape", "Shape", "Size"):
         return None
     attrs = attributes_of(node)
     if kind == "Shape":
-        return np.array(read(0).shape[attrs.get("start") : attrs.get("end")], np.int64)
+        return np.array(x.shape[attrs.get("start") : attrs.get("end")], np.int64)
     if kind == "Size":
-        return np.array(read(0).size, np.int64)
+        return np.array(x.size, np.int64)
     if kind == "ConstantOfShape":
         fill = file.array(attrs["value"]).reshape(()) if attrs else np.float32(0)
-        return np.full(read(0).tolist(), fill)
-    ((key, value),) = attrs.items()
-    element = _ELEMENTS.get(key.removeprefix("value_").removesuffix("s"))
-    return np.array(value, element) if element else file.array(value)
+        return np.full(x.tolist(), fill)
+    for key, value in attrs.items():
+        if isinstance(value, (onnx.TensorProto, onnx.SparseTensorProto)):
+            return file.array(value)
+        if value is not None and key in _ELEMENTS:
+            return np.array(value, _ELEMENTS[key])
+    raise InputError(f"{file.path} is damaged: the constant {node.name!r} has no value")
 
 
 def spell(
@@ -60,7 +68,7 @@ def spell(
     values = {inner: arrays[outer] for inner, outer in given.items()}
     spelled = {inner: symbols[outer] for inner, outer in given.items()}
     for step in (_bound(step, node, set(body.input) - set(given), opsets) for step in body.node):
-        known = constant_of(step, file, lambda n, step=step: values[step.input[n]])  # type: ignore[misc]
+        known = constant_of(step, file, values.get(step.input[0]) if step.input else None)
         if known is not None:
             values[step.output[0]] = known
             continue
@@ -75,11 +83,10 @@ def spell(
         if not spelled.keys().isdisjoint(taken):
             inputs = {name: spelled.get(name) or constant(x) for name, x in taken.items()}
             inner = spell(step, inputs, taken, found, file, sessions, opsets)
-            for number, name in enumerate(step.output):
-                if name and (number >= len(inner) or inner[number] is None):
+            for name, symbol, y in zip_longest(step.output, inner[: len(found)], found):
+                if name and symbol is None:
                     raise NotSpelled
-                if name:
-                    spelled[name] = cast(inner[number], found[number].dtype.name)  # type: ignore[arg-type]
+                spelled |= {name: cast(symbol, y.dtype.name)} if name else {}
     return [spelled.get(name) for name in body.output]
 
 
@@ -110,7 +117,8 @@ def _body(node: NodeProto, arrays: Mapping[str, Any], opsets: Mapping[str, int])
         raise NotSpelled
     if not text:
         raise NotSpelled
-    return FunctionProto.FromString(text)
+    body: FunctionProto = FunctionProto.FromString(text)
+    return body
 
 
 def _bound(

@@ -95,7 +95,9 @@ class Interpreter:
                 self._origin(node),
             )
             return control.HANDLERS[kind](flow, *inputs)
-        if (known := constant_of(node, self._file, lambda n: self.read(inputs[n]))) is not None:
+        if (
+            known := constant_of(node, self._file, self.read(inputs[0]) if inputs else None)
+        ) is not None:
             return [known]
         named = {name: x for name, x in zip(node.input, inputs, strict=True) if name}
         named |= {name: scope[name] for name in _captured(node)}

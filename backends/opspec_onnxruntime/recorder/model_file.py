@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import onnx
 import onnx.inliner
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import GraphProto, NodeProto, TensorProto, numpy_helper
 from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 
@@ -31,6 +31,10 @@ class ModelFile:
         graphs = list(_graphs(self.graph))
         self.used = {name for graph in graphs for node in graph.node for name in node.input}
         self.used |= {output.name for graph in graphs for output in graph.output}
+        names = [name for graph in graphs for name in weights_of(graph)]
+        names += [node.name for graph in graphs for node in graph.node]
+        if not all(isinstance(name, str) for name in (*names, *self.used)):
+            raise InputError(f"{path} is damaged: a name in it is not text")
 
     def array(self, tensor: Any) -> Array:
         """The elements of a tensor, dense or sparse."""
@@ -85,7 +89,7 @@ def _parse(path: Path) -> onnx.ModelProto:
     if data.startswith(b"version https://git-lfs"):
         raise InputError(f"{path} is a Git LFS pointer, not the model: run git lfs pull")
     try:
-        model = onnx.ModelProto.FromString(data)
+        model: onnx.ModelProto = onnx.ModelProto.FromString(data)
     except (DecodeError, UnicodeError) as error:
         raise InputError(f"{path} is not an ONNX model, or is truncated or damaged") from error
     if not model.graph.output or not model.opset_import:

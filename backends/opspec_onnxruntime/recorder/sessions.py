@@ -4,6 +4,7 @@ A session for each node keeps memory small, and gives each kernel exactly the va
 shows. In a whole graph onnxruntime carries float32 between float16 nodes that it has no kernel for.
 """
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -41,8 +42,9 @@ class Sessions:
             lacks = "NOT_IMPLEMENTED" in str(error) or "bfloat16" in str(error)
             if lacks and TensorProto.BFLOAT16 in types:
                 raise NoKernels(
-                    f"onnxruntime cannot load {path} on {self._provider.name}, for want of bfloat16 "
-                    "kernels: such nodes are run in float32 and rounded, and no optimised session is"
+                    f"onnxruntime cannot load {path} on {self._provider.name}, for want of "
+                    "bfloat16 kernels: such nodes are run in float32 and rounded, and there is no "
+                    "optimised session to judge"
                 ) from error
             raise InputError(f"onnxruntime cannot load {path}: {_reason(error)}") from error
         try:
@@ -136,5 +138,7 @@ def _is_bfloat16(value: Any) -> bool:
 
 
 def _reason(error: Exception) -> str:
-    text = one_line(error)
-    return text.split(" : ", 3)[-1] if "[ONNXRuntimeError]" in text else text
+    """Without its status code, and the place in onnxruntime's own source."""
+    text = re.sub(r".*?\[ONNXRuntimeError\] : \d+ : \w+ : ", "", one_line(error))
+    text = re.sub(r"^Load model from .*? failed:", "", text)
+    return re.sub(r"\S+\.(h|cc):\d+ .*?\)( const)? (?=[A-Z])", "", text)

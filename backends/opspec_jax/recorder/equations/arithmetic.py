@@ -2,12 +2,13 @@
 
 import functools
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from opspec.graph.products import contracted
 from opspec.graph.spelling import NotSpelled, Operand, arithmetic, cast, chosen, operand, sliced
-from opspec.graph.symbols import Symbol, apply
+from opspec.graph.symbols import Symbol, apply, constant
 from opspec.lowering import RULES as SHARED
 from opspec.lowering.given import Given, Rule
 from opspec.lowering.pointwise import FUNCTIONS
@@ -60,13 +61,13 @@ def _round(a: Given) -> Symbol:
     return apply("where", is_half, apply("add", whole, apply("sign", a.x)), nearest)
 
 
-def _select(a: Given) -> Symbol:
+def _select(a: Given) -> Any:
     which, first, *others = a.xs
     if which.dtype == "bool" and others:
         return chosen(which, number(others[0]), number(first), a.y.dtype)
     for index, case in enumerate(others, 1):
         first = chosen(apply("less_equal", index, which), number(case), first, a.y.dtype)
-    return first  # type: ignore[no-any-return]
+    return first
 
 
 def _clamp(a: Given) -> Symbol:
@@ -85,13 +86,13 @@ def _cumulative(name: str, a: Given) -> Symbol:
     return sliced(apply(name, sliced(a.x, turned), axis=a.axis), turned)
 
 
-def _running_extreme(name: str, a: Given) -> Symbol:
+def _running_extreme(name: str, a: Given) -> Any:
     """By doubling: each round takes in as many earlier elements as all rounds before it."""
     y, size = a.x, a.x.shape[a.axis]
     for reach in (2**power for power in range(max(size - 1, 0).bit_length())):
         earlier = np.clip(np.arange(size) + (reach if a.reverse else -reach), 0, size - 1)
-        y = apply(name, y, apply("take", y, operand(earlier, "int64"), axis=a.axis))  # type: ignore[arg-type]
-    return y  # type: ignore[no-any-return]
+        y = apply(name, y, apply("take", y, constant(earlier), axis=a.axis))
+    return y
 
 
 def _sort(a: Given) -> list[Symbol]:

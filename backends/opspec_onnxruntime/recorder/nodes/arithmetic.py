@@ -21,7 +21,12 @@ _COMPARISONS = {
     "GreaterOrEqual": "ge",
 }
 _FOLDS = {
-    "Add": "add", "Sum": "add", "Sub": "sub", "Mul": "mul", "Max": "maximum", "Min": "minimum",
+    "Add": "add",
+    "Sum": "add",
+    "Sub": "sub",
+    "Mul": "mul",
+    "Max": "maximum",
+    "Min": "minimum",
     **{f"{p}{x}": f"bitwise_{x.lower()}" for x in ("And", "Or", "Xor") for p in ("", "Bitwise")},
 }
 
@@ -48,7 +53,7 @@ def _is_infinite(a: Call) -> Symbol:
     signs = [
         sign for sign, name in ((1, "positive"), (-1, "negative")) if a.attr(f"detect_{name}", 1)
     ]
-    tests = [apply("equal", a.x, sign * math.inf) for sign in signs or [math.nan]]
+    tests = [apply("equal", a.x, sign * math.inf) for sign in signs or [0]]  # NaN equals nothing
     return functools.reduce(partial(apply, "bitwise_or"), tests)
 
 

@@ -70,8 +70,16 @@ def _conv(transposes: bool, a: Call) -> Symbol:
         extra = [more - min(total, 0) for total, more in zip(totals, extra, strict=True)]
     else:
         padding = _padding(a, _shortfall(a.y.shape, a.x.shape, weight.shape[2:], a))
-    attrs = {"stride": stride, "padding": padding, "dilation": dilation, "output_padding": extra}
-    return convolution(a.x, weight, a.input(2), groups=a.attr("group", 1), **attrs)
+    return convolution(
+        a.x,
+        weight,
+        a.input(2),
+        stride=stride,
+        padding=padding,
+        dilation=dilation,
+        groups=a.attr("group", 1),
+        output_padding=extra,
+    )
 
 
 def _pool(op: str, a: Call) -> Symbol:
