@@ -102,6 +102,7 @@ class _Errors:
             error += 2 * p.u * np.abs(h.bias) + p.u * np.abs(h.scores) * (h.bias != 0)
         # exp2 of `score * c - peak * c` rounds both products.
         error += 3 * p.u * (h.peak - h.scores) + (p.exp_error + 2 * p.sum_u * np.abs(h.peak))
+        error += p.fast.exp(h.peak - h.scores)
         return np.where(np.isfinite(h.scores), finite(error), 0.0)
 
     @cached_property
@@ -129,7 +130,8 @@ class _Errors:
         sums = 3 * p.sum_error(h.weights, [h.weights.ndim - 1])
         # Partial results are merged, and weights recomputed, through log(total) + peak.
         logarithm = 4 * p.sum_u * (np.abs(h.peak) + math.log(h.shape[-1]))
-        return np.asarray(sums + np.expm1(np.minimum(logarithm, 64)) + 2 * p.u)
+        logarithm += p.fast.log(h.shape[-1])
+        return np.asarray(sums + np.expm1(np.minimum(logarithm, 64)) + 2 * p.u + p.fast.division)
 
     @cached_property
     def of_weights(self) -> Array:

@@ -12,6 +12,7 @@ from opspec.ops import OPS
 from opspec.spec.call import Call
 from opspec.spec.dtypes import round_to
 from opspec_conformance.cases.plan import Selection, plan
+from opspec_conformance.cases.quick import MODEL_OPS
 from opspec_conformance.engine.assess import Assessor
 from opspec_conformance.engine.outcome import Status
 from support.commands import ROOT, run
@@ -22,6 +23,7 @@ MLX = f"{ROOT}/examples/mlx_backend.py:Mlx"
 OPENVINO = f"{ROOT}/examples/openvino_backend.py:OpenVino"
 # It comes with every CPU build, and takes only its own custom nodes, of which we make none.
 DECLINES_ALL = "AzureExecutionProvider"
+NOT_IN_ONNXRUNTIME = {*MODEL_OPS} - {"concat", "embedding", "gelu", "hardsigmoid", "silu", "tanh"}
 
 
 def attempt(ops, op, *arrays, **attrs):
@@ -31,10 +33,10 @@ def attempt(ops, op, *arrays, **attrs):
 @pytest.mark.parametrize(
     ("backend", "dtype", "lacks", "gradients"),
     [
-        ("onnxruntime", "float32", set(), False),
-        ("onnxruntime", "float16", set(), False),
-        (MLX, "float32", {"batch_norm", "inplace_abn"}, True),
-        (OPENVINO, "float32", {"cross_entropy", "inplace_abn"}, False),
+        ("onnxruntime", "float32", NOT_IN_ONNXRUNTIME, False),
+        ("onnxruntime", "float16", NOT_IN_ONNXRUNTIME, False),
+        (MLX, "float32", {"batch_norm", "inplace_abn", *MODEL_OPS}, True),
+        (OPENVINO, "float32", {"cross_entropy", "inplace_abn", *MODEL_OPS}, False),
     ],
     ids=["onnxruntime", "onnxruntime-half", "mlx", "openvino"],
 )

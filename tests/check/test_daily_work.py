@@ -128,7 +128,7 @@ def test_results_outlive_a_backend_that_stops_loading(tmp_path):
 
 
 def test_methods_that_look_like_ops_are_found():
-    alike = ["gelu", "relu6", "layer_norm", "conv3d", "gelu_grad", "sigmoid_grad", "relu_bwd"]
+    alike = ["selu", "relu6", "instance_norm", "conv3d", "selu_grad", "sigmoid_grad", "relu_bwd"]
     others = ["helper", "session", "run", "to_device", "_gelu", "relu", "relu_grad", "conv2d"]
     methods = dict.fromkeys(
         [*alike, *others, "maxpool2d", "conv2d_backward", "hswsh"], lambda self: None

@@ -29,7 +29,7 @@ def lookalikes(backend: Backend) -> dict[str, str | None]:
         elif plain in absent:
             found[name] = absent[plain]
         elif _OP_WORDS.search(re.sub(r"\d+d?", "", _GRADIENT.sub("", plain))):
-            found[name] = None  # gelu is another op, and no slip for elu
+            found[name] = None  # selu is another op, and no slip for elu
         elif near := difflib.get_close_matches(plain, map(_plain, called), 1, 0.85):
             found[name] = absent.get(near[0])
     return found
