@@ -57,7 +57,8 @@ torch.view_as_real(torch.view_as_complex(m.view(4, 2, 2).float()) * torch.polar(
 (torch.complex(x.float(), y.float()).transpose(-1, 1)[..., 1:] * r(1).float() - r(3).float()).imag
 F.bilinear(m, m.T, r(3, 4, 4), r(3)); F.embedding_bag(i, m, torch.tensor([0, 1, 1]))
 F.embedding_bag(i[None], m, mode="sum", per_sample_weights=r(1, 4))
-(torch.complex(x.float(), y.float()) * 2j).real
+(torch.complex(x.float(), y.float()) * 2j).real; F.pad(x, (2, 2, 2, 2), "replicate")
+F.pad(x, (2, 2, 2, 2), "reflect")
 """
 CALLS = [
     *(f"F.{name}(x)" for name in _ACTIVATIONS.split()),

@@ -48,15 +48,12 @@ def group_norm_in_two_passes(*tensors: Vector, **attrs: Any) -> Any:
     return sample_norms.group_norm(PADDLE, *tensors, **attrs)
 
 
-def _as_a_row(flat: Vector, x: Tensor, axis: int) -> Vector:
-    """Paddle keeps a parameter flat, however many axes are normalised."""
-    row = list(x.shape[axis:])
-    return flat if flat is None or list(flat.shape) == row else flat.reshape(row)
-
-
-def seen_layer_norm(x: Tensor, weight: Vector, bias: Vector, eps: float, axis: int) -> Sighting:
-    tensors = (x, _as_a_row(weight, x, axis), _as_a_row(bias, x, axis))
-    return Sighting("layer_norm", tensors, {"axis": axis, "eps": as_received(eps, x)})
+def seen_layer_norm(
+    x: Tensor, weight: Vector, bias: Vector, eps: float, axis: int
+) -> Sighting | None:
+    """Over several axes, Paddle keeps the parameters flat, and the recorder reshapes them."""
+    attrs = {"axis": axis, "eps": as_received(eps, x)}
+    return Sighting("layer_norm", (x, weight, bias), attrs) if axis == x.ndim - 1 else None
 
 
 def seen_rms_norm(x: Tensor, weight: Vector, row: Sequence[int], eps: float) -> Sighting:

@@ -1,7 +1,7 @@
 """Record an unmodified Paddle model for `opspec compare`."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from operator import attrgetter
@@ -55,11 +55,23 @@ def record(model: paddle.nn.Layer) -> Iterator[Trace]:
     with ExitStack() as stack:
         stack.callback(setattr, recording, "open", False)
         stack.callback(autodiff.close)
-        for owner, name, wrapper in list(_Watcher(recording, passes, autodiff).wrappers()):
-            stack.enter_context(replaced(owner, name, wrapper))
+        stack.enter_context(_all_replaced(_Watcher(recording, passes, autodiff).wrappers()))
         stack.enter_context(passes.followed(paddle.nn.Layer, "__call__"))
         stack.enter_context(watch_ops(recording, lambda backend: backend.framework == "paddle"))
         yield recording.trace
+
+
+@contextmanager
+def _all_replaced(wrappers: Iterable[tuple[Any, str, Any]]) -> Iterator[None]:
+    """As `replaced`, which is too slow for thousands."""
+    changes = [(owner, name, getattr(owner, name), new) for owner, name, new in wrappers]
+    try:
+        for owner, name, _, new in changes:
+            setattr(owner, name, new)
+        yield
+    finally:
+        for owner, name, original, _ in changes:
+            setattr(owner, name, original)
 
 
 def _check_model(model: paddle.nn.Layer) -> None:

@@ -169,10 +169,12 @@ def _picked(call: Call, adder: Adder, actual: Tensors) -> dict[str, Array]:
     """An element that is picked several times gets their gradients one after another."""
     if call.grad is None or (adder.block, adder.rounds_terms) != _ORDERS[0]:
         raise OtherOrder
-    x, indices = call.named["x"], call.named["indices"]
-    places = call.op.forward(np.arange(x.size).reshape(x.shape), indices, **call.attrs)
+    if call.attrs.get("mode") == "constant":
+        raise OtherOrder
+    x = call.named["x"]
+    places = call.op.forward(np.arange(x.size).reshape(x.shape), *call.inputs[1:], **call.attrs)
     totals = np.zeros(x.size, call.grad.dtype)
-    np.add.at(totals, np.ravel(places), call.grad.ravel())
+    np.add.at(totals, np.ravel(places).astype(np.int64), call.grad.ravel())
     return {"grad_x": widen(totals).reshape(x.shape)}
 
 
@@ -250,6 +252,7 @@ _BY_OP: dict[str, Values] = {
     "avg_pool2d": _window_mean,
     "max_pool2d": _window_maximum,
     "softmax": _softmax,
+    "pad": _picked,
     "take": _picked,
     "gather": _picked,
     "batch_norm": _normalised,

@@ -182,6 +182,11 @@ def _of_fixed_labels(rule: Rule, a: Given) -> Symbol | Sequence[Symbol | None]:
     return rule(a.changed(label=apply("detach", a.label)) if a.label.dtype in FLOATS else a)
 
 
+def _layer_norm(a: Given) -> Symbol:
+    parameters = (x and viewed(x, a.x.shape[a.dim :]) for x in (a.weight, a.bias))
+    return apply("layer_norm", cast(a.x, a.y.dtype), *parameters, axis=a.dim, eps=a.eps)
+
+
 def _bilinear(a: Given) -> Symbol:
     y = einsum("bi,oij,bj->bo", a.x, a.weight, a.other)
     return arithmetic("add", y.dtype, y, a.bias) if a.bias else y
@@ -242,6 +247,7 @@ KERNELS = {
     "huber_loss": Kernel("x label delta", _huber_loss),
     "kldiv_loss": Kernel("x label reduction log_target", partial(_of_fixed_labels, _divergence)),
     "log_loss": Kernel("x label eps", partial(_of_fixed_labels, _log_loss)),
+    "layer_norm": Kernel("x weight bias eps dim", _layer_norm),
     "bilinear": Kernel("x other weight bias", _bilinear),
     "label_smooth": Kernel("x prior epsilon", _label_smooth),
 }
