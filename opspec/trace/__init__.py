@@ -1,4 +1,4 @@
-"""Traces: a model's calls of the ops, with their data. docs/comparing.md has the file format."""
+"""Traces: the graph of what a model computed, with its data. docs/formats.md has the file."""
 
 from opspec.trace.on_ops import record
 from opspec.trace.writer import Trace

@@ -7,13 +7,24 @@ import transformers
 from torch import nn
 from torch.nn import functional as F
 
-ENCODER = dict(hidden_size=16, num_hidden_layers=1, num_attention_heads=2, intermediate_size=24)
+ENCODER = {
+    "hidden_size": 16,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+    "intermediate_size": 24,
+}
 TEXT = dict(ENCODER, vocab_size=40, max_position_embeddings=16)
 DECODER = dict(TEXT, num_attention_heads=4, num_key_value_heads=2, pad_token_id=0)
-BOTH = dict(d_model=16, encoder_layers=1, decoder_layers=1, encoder_ffn_dim=24, decoder_ffn_dim=24)
-BOTH |= dict(encoder_attention_heads=2, decoder_attention_heads=2)
-PATCHES = dict(image_size=32, patch_size=8)
-RESNET = dict(embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1])
+BOTH = {
+    "d_model": 16,
+    "encoder_layers": 1,
+    "decoder_layers": 1,
+    "encoder_ffn_dim": 24,
+    "decoder_ffn_dim": 24,
+}
+BOTH |= {"encoder_attention_heads": 2, "decoder_attention_heads": 2}
+PATCHES = {"image_size": 32, "patch_size": 8}
+RESNET = {"embedding_size": 8, "hidden_sizes": [8, 16], "depths": [1, 1]}
 
 
 def tokens():
@@ -133,25 +144,25 @@ MAIN = {
 OTHERS = {
     "T5": text(
         "T5ForConditionalGeneration",
-        **dict(d_model=16, d_kv=8, d_ff=24, num_layers=1, num_heads=2, vocab_size=40),
+        d_model=16, d_kv=8, d_ff=24, num_layers=1, num_heads=2, vocab_size=40,
         decoder_start_token_id=0,
     ),
     "Swin": vision(
         "SwinForImageClassification",
-        **dict(image_size=32, embed_dim=8, depths=[2, 1], num_heads=[2, 2], window_size=4),
+        image_size=32, embed_dim=8, depths=[2, 1], num_heads=[2, 2], window_size=4,
     ),
     "DETR": detr,
     "Whisper": hugging_face(
         "WhisperForConditionalGeneration",
         speech,
         **dict(BOTH, vocab_size=40, num_mel_bins=8, max_source_positions=6),
-        **dict(pad_token_id=0, decoder_start_token_id=1),
+        pad_token_id=0, decoder_start_token_id=1,
     ),
     "Mistral": text("MistralForCausalLM", **DECODER, sliding_window=3),
     "Mixtral": text("MixtralForCausalLM", **DECODER, num_local_experts=4),
     "EfficientNet": vision(
         "EfficientNetForImageClassification",
-        **dict(width_coefficient=0.1, depth_coefficient=0.1, hidden_dim=128, image_size=32),
+        width_coefficient=0.1, depth_coefficient=0.1, hidden_dim=128, image_size=32,
     ),
     "A YOLO-like head": lambda: (Detector(), {"x": torch.randn(2, 3, 16, 16)}),
     "1-d convolutions": lambda: (Audio(), {"input": torch.randn(2, 4, 20)}),
