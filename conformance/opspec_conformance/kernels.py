@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from opspec.adapter_kit.matching import Matching
+from opspec.adapter_kit.matching import Reference
 from opspec.errors import SpecError, unknown_name
 from opspec.spec.rounding import ACCURACIES
 
@@ -29,7 +29,8 @@ def assert_matches(
             raise SpecError(unknown_name("accuracy", name, ACCURACIES))
     if not callable(kernel) or not callable(reference):
         raise TypeError("assert_matches takes two functions and then their inputs, not results")
-    found = Matching(kernel, reference, inputs).findings(accuracy)
+    plain = Reference(reference, inputs)
+    (found,) = plain.findings([plain.tried(kernel)], accuracy)
     lines = [f"{name}: " + "\n    ".join(fault) for name, fault in found.faults.items()]
     lines += [f"{name} is undecided: {reason}" for name, reason in found.undecided.items()]
     if found.faults:

@@ -1,20 +1,19 @@
 """Whether an opaque function computes what a recorded one does, but for rounding."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from opspec.adapter_kit.findings import MORE_TELLING, Findings, apart, beyond_noise, why_vague
+from opspec.adapter_kit.findings import ZEROS_PASS, Findings, Sides
 from opspec.graph.judging import Judged
-from opspec.graph.wording import fault_lines
+from opspec.graph.symbols import Symbol
 from opspec.runtime.frameworks import framework_of, owner_of
 from opspec.runtime.functions import Flat, Functions, Run
 from opspec.spec.distances import same_bits
 from opspec.spec.dtypes import Array, round_to
-from opspec.spec.op import describe
 from opspec.trace.bounded import Bounded
 from opspec.trace.calls import INPUT, OUTPUT
 from opspec.trace.containers import leaves_of
@@ -22,196 +21,174 @@ from opspec.trace.program import Program
 from opspec.trace.tensors import to_array
 
 
-class Matching:
-    """One set of inputs, for a `kernel` and a `reference`. `titles` are what messages call them.
+class Trial(NamedTuple):
+    """One run of a kernel: its results and gradients by name, unless they have the wrong form."""
 
-    `recorded` stands in for a reference that cannot be recorded as it is.
+    arrays: dict[str, Array]
+    misfits: dict[str, list[str]]
+    # The outputs from which only the reference sends a gradient back.
+    unfollowed: list[str]
+
+
+class Reference:
+    """A function on one set of inputs. `titles` are what messages call a kernel, and this.
+
+    `recorded` stands in for a function that cannot be recorded as it is.
     """
 
     def __init__(
         self,
-        kernel: Callable[..., Any],
-        reference: Callable[..., Any],
+        function: Callable[..., Any],
         inputs: Sequence[Any],
         titles: tuple[str, str] = ("the kernel", "the reference"),
         recorded: Callable[..., Any] | None = None,
     ) -> None:
+        self._function, self._recorded = function, recorded or function
         self._inputs, self._titles = tuple(inputs), titles
-        self._functions, self._named = _tensors_of(self._inputs, reference)
+        self._functions, self._named = _tensors_of(self._inputs, function)
         self._tensors = list(self._named.values())
         self._grads: dict[str, Array] = {}
-        self._written: list[str] = []
-        self._names: list[str] = []
-        self._reference = self._flat(reference, decides=True)
-        self._recorded = self._flat(recorded or reference)
-        self._plain = self._functions.run(self._reference, self._tensors, self._seed)
-        self._outputs = self._names
+        # The inputs that the function overwrites, which are results too.
+        self._written: list[str] | None = None
+        self._outputs, run = self._run(function, self._tensors, draws=True)
         if not self._outputs:
             raise TypeError(f"{titles[1]} returns no tensor, and changes none of its inputs")
-        self._fused = self._functions.run(self._flat(kernel), self._tensors, self._seed_again)
-        self._misfits = self._find_misfits()
-        both = self._plain.gradients is not None and self._fused.gradients is not None
-        self._wanted = list(self._plain.gradients or ()) if both and self._grads else []
+        self.arrays = self._arrays(run)
 
-    @property
-    def arrays(self) -> dict[str, Array]:
-        """The kernel's results and gradients."""
-        return self._arrays(self._fused)
+    def tried(self, kernel: Callable[..., Any]) -> Trial:
+        names, run = self._run(kernel, self._tensors)
+        if names != self._outputs and not len(names) == len(self._outputs) == 1:
+            forms = {"the results": [", ".join(x) or "no tensor" for x in (names, self._outputs)]}
+        else:
+            pairs = zip(self._outputs, run.outputs, strict=True)
+            forms = {name: [_form(y), _form(self.arrays[name])] for name, y in pairs}
+        misfits = {
+            name: [f"{self._titles[0]} gives {fused}, and {self._titles[1]} gives {plain}"]
+            for name, (fused, plain) in forms.items()
+            if fused != plain
+        }
+        if misfits:
+            return Trial({}, misfits, [])
+        followed = dict(zip(self._outputs, run.followed, strict=True))
+        arrays = {name: x for name, x in self._arrays(run).items() if name in self.arrays}
+        return Trial(arrays, {}, [name for name in self._grads if not followed[name]])
 
-    @property
-    def is_bit_for_bit(self) -> bool:
-        if self._misfits:
-            return False
-        plain = self._arrays(self._plain)
-        return all(same_bits(x, plain[name]) for name, x in self.arrays.items())
-
+    @cached_property
     def in_float64(self) -> dict[str, Array]:
-        """The reference's results and gradients, from the same values."""
+        """Its results and gradients from the same values, or none if it does not run so."""
         with self._functions.widened(self._tensors) as tensors:
-            return self._arrays(self._functions.run(self._reference, tensors, self._seed_again))
+            try:
+                return self._arrays(self._run(self._function, tensors)[1])
+            except (RuntimeError, TypeError, ValueError):
+                return {}
 
-    def findings(self, accuracy: Sequence[str] = (), same_draws: bool = False) -> Findings[str]:
-        if self._misfits:
-            return Findings(faults=self._misfits)
-        trace = self._functions.record(self._recorded, self._tensors)
-        program = Program.of(trace)
-        outputs = {node.name: x for node, x in program.of_kind(OUTPUT).items()}
-        inputs = {node.name: x for node, x in program.of_kind(INPUT).items()}
-        names = list(self._named)
-        bounded = Bounded(
-            program,
-            {name: outputs[str(n)] for n, name in enumerate(self._outputs) if str(n) in outputs},
-            {_gradient(names[n]): inputs[str(n)] for n in self._wanted if str(n) in inputs},
-            same_draws=same_draws,
-        )
-        accuracy = (*accuracy, *trace._summary.accuracy)
-        grads = self._grads if self._wanted else {}
-        sides = [self.arrays, self._arrays(self._plain)]
-        fused, plain = bounded.judge(sides, grads, accuracy)
-        found: Findings[str] = Findings()
-        for name, array in sides[0].items():
-            own, blind, is_gradient = (
-                sides[1][name],
-                bounded.blind.get(name),
-                name not in self._outputs,
-            )
-            if name in fused and self._is_bounded(name, fused[name], plain[name], blind):
-                if fused[name].is_wrong:
-                    found.faults[name] = [
-                        *fault_lines(fused[name]),
-                        self._nearer(name, fused, plain),
-                    ]
-                elif reason := why_vague(fused[name], is_gradient):
-                    found.undecided[name] = reason
-                else:
-                    found.shares[name] = fused[name].share
-            elif same_bits(array, own):
-                found.shares[name] = 0.0
-            elif not blind and (text := apart(fused.get(name), self._wide.get(name))):
-                found.faults[name] = [text]
-            elif text := beyond_noise(array, own, self._wide.get(name), is_gradient):
-                found.faults[name] = [text]
-            else:
-                found.undecided[name] = self._unfollowed(blind)
-        return self._with_hints(found, fused)
+    def findings(
+        self, trials: Sequence[Trial], accuracy: Sequence[str] = (), same_draws: bool = False
+    ) -> list[Findings[str]]:
+        """`same_draws` says that the kernels draw the same random numbers as the reference."""
+        if all(trial.misfits for trial in trials):
+            return [Findings(faults=trial.misfits) for trial in trials]
+        trace = self._functions.record(self._flat(self._recorded, []), self._tensors)
+        program, wanted = Program.of(trace), {name for trial in trials for name in trial.arrays}
 
-    def _flat(self, function: Callable[..., Any], decides: bool = False) -> Flat:
-        """The first call of the function that `decides` tells which inputs are results too."""
+        def symbols(kind: str, names: Iterable[str]) -> dict[str, Symbol]:
+            found = {node.name: x for node, x in program.of_kind(kind).items()}
+            pairs = ((name, found.get(str(number))) for number, name in enumerate(names))
+            return {name: x for name, x in pairs if x and name in wanted}
+
+        gradients = symbols(INPUT, map(_gradient, self._named))
+        bounded = Bounded(program, symbols(OUTPUT, self._outputs), gradients, same_draws=same_draws)
+        sides = [*(trial.arrays for trial in trials), self.arrays]
+        grads = self._grads if gradients else {}
+        *fused, plain = bounded.judge(sides, grads, (*accuracy, *trace._summary.accuracy))
+        pairs = zip(trials, fused, strict=True)
+        return [self._concluded(trial, one, plain, bounded.blind) for trial, one in pairs]
+
+    def _run(
+        self, function: Callable[..., Any], tensors: Sequence[Any], draws: bool = False
+    ) -> tuple[list[str], Run]:
+        """The names of its outputs, and the run. The first one `draws` the incoming gradients."""
+        names: list[str] = []
+
+        def seed(number: int, y: Array) -> Array | None:
+            if draws:
+                self._grads[names[number]] = _drawn_like(y, number)
+            name = names[number] if draws or len(names) > 1 else self._outputs[0]
+            grad = self._grads.get(name)
+            return None if grad is None or grad.shape != y.shape else round_to(grad, y.dtype.name)
+
+        return names, self._functions.run(self._flat(function, names), tensors, seed)
+
+    def _flat(self, function: Callable[..., Any], names: list[str]) -> Flat:
+        """It fills `names` with those of its outputs."""
 
         def flat(*tensors: Any) -> list[Any]:
             twins = {id(x): twin for x, twin in zip(self._tensors, tensors, strict=True)}
             given = [twins.get(id(leaf), leaf) for leaf in self._functions.leaves(self._inputs)]
             result = function(*self._functions.with_leaves(self._inputs, given))
             named = dict(zip(self._named, tensors, strict=True))
-            if decides and not self._names:
-                self._written = [k for k, x in named.items() if _differ(x, self._named[k])]
+            if self._written is None:
+                self._written = [key for key, x in named.items() if _differ(x, self._named[key])]
             outputs = {
                 f"output {leaf.name}" if leaf.name else "the output": leaf.value
                 for leaf in leaves_of(result, by_key=True)
                 if _is_tensor(leaf.value)
             }
             outputs |= {f"the updated {name}": named[name] for name in self._written}
-            self._names = list(outputs)
+            names[:] = outputs
             return list(outputs.values())
 
         return flat
 
-    def _seed(self, number: int, y: Array) -> Array:
-        draws = np.random.default_rng(number).standard_normal(y.shape, np.float32)
-        # Never near 0, which would hide that element's share of the gradient.
-        grad = round_to(draws + np.copysign(np.float32(0.25), draws), y.dtype.name)
-        return self._grads.setdefault(self._names[number], grad)
-
-    def _seed_again(self, number: int, y: Array) -> Array | None:
-        grad = self._grads.get(self._names[number])
-        return None if grad is None or grad.shape != y.shape else round_to(grad, y.dtype.name)
-
     def _arrays(self, run: Run) -> dict[str, Array]:
-        names, gradients = list(self._named), run.gradients or {}
+        names, gradients = list(self._named), (self._grads and run.gradients) or {}
         found = dict(zip(self._outputs, run.outputs, strict=True))
-        return found | {_gradient(names[n]): gradients[n] for n in self._wanted if n in gradients}
+        return found | {_gradient(names[number]): x for number, x in gradients.items()}
 
-    def _find_misfits(self) -> dict[str, list[str]]:
-        kernel, reference = self._titles
-        if len(self._names) != len(self._outputs) or (
-            len(self._names) > 1 and self._names != self._outputs
-        ):
-            fused, plain = (", ".join(x) or "no tensor" for x in (self._names, self._outputs))
-            return {"the results": [f"{kernel} gives {fused}, and {reference} gives {plain}"]}
-        pairs = zip(self._outputs, self._fused.outputs, self._plain.outputs, strict=True)
-        return {
-            name: [f"{kernel} gives {_form(fused)}, and {reference} gives {_form(plain)}"]
-            for name, fused, plain in pairs
-            if describe(fused) != describe(plain)
-        }
+    def _concluded(
+        self,
+        trial: Trial,
+        fused: dict[str, Judged],
+        plain: dict[str, Judged],
+        blind: dict[str, str],
+    ) -> Findings[str]:
+        found: Findings[str] = Findings(faults=dict(trial.misfits))
+        for name, array in trial.arrays.items():
+            sides = Sides(array, self.arrays[name], fused.get(name), plain.get(name))
+            is_gradient = name not in self._outputs
+            found.add(name, sides, lambda: self.in_float64, blind.get(name), is_gradient)
+            if (
+                name in found.faults
+                and name in fused
+                and fused[name].is_wrong
+                and name not in blind
+            ):
+                found.faults[name].append(self._nearer(fused[name], plain[name]))
+            if name in found.faults and is_gradient and trial.unfollowed:
+                found.faults[name].append(
+                    f"no gradient flows back from {' or '.join(trial.unfollowed)} of "
+                    f"{self._titles[0]}; if that is meant, detach it in {self._titles[1]}, or pass "
+                    "inputs that need no gradient"
+                )
+        outputs = [fused[name] for name in self._outputs if name in fused]
+        if not found.faults and outputs and all(x.passes_zeros for x in outputs):
+            found.shares.pop(self._outputs[0], None)
+            found.undecided.setdefault(self._outputs[0], ZEROS_PASS)
+        return found
 
-    def _is_bounded(self, name: str, fused: Judged, plain: Judged, blind: str | None) -> bool:
-        """Whether the graph is what the reference computes. Its own rounding may still be poor."""
-        if blind:
-            return not fused.is_wrong and not plain.is_wrong
-        if not plain.is_wrong:
-            return True
-        wide = self._wide.get(name)
-        return wide is not None and not Judged(plain.expected, wide, plain.averages).is_wrong
-
-    @cached_property
-    def _wide(self) -> dict[str, Array]:
-        try:
-            return self.in_float64()
-        except (RuntimeError, TypeError, ValueError):  # it does not run in float64
-            return {}
-
-    def _unfollowed(self, function: str | None) -> str:
-        reference = self._titles[1]
-        if function:
-            return f"it depends on {function}, which no bound covers; spell it out in {reference}"
-        return (
-            f"{reference} does not compute what its recorded calls do, as with a hand-written "
-            "gradient; write it in the framework's own functions"
-        )
-
-    def _nearer(self, name: str, fused: dict[str, Judged], plain: dict[str, Judged]) -> str:
-        sides = zip(self._titles, (fused[name].distance, plain[name].distance), strict=True)
+    def _nearer(self, fused: Judged, plain: Judged) -> str:
+        sides = zip(self._titles, (fused.distance, plain.distance), strict=True)
         (near, small), (far, large) = sorted(sides, key=lambda side: side[1])
         text = f"{near} is nearer to float64: off by {small:.2g} of the norm, {far} by {large:.2g}"
         if small == large:
             text = f"both are as near to float64: off by {small:.2g} of the norm"
-        return text + f"; {self._titles[1]} is outside the bound too" * plain[name].is_wrong
+        return text + f"; {self._titles[1]} is outside the bound too" * plain.is_wrong
 
-    def _with_hints(self, found: Findings[str], fused: dict[str, Judged]) -> Findings[str]:
-        outputs = [fused[name] for name in self._outputs if name in fused]
-        if not found.faults and outputs and all(x.passes_zeros for x in outputs):
-            name = self._outputs[0]
-            found.shares.pop(name, None)
-            found.undecided.setdefault(name, f"all zeros would pass; {MORE_TELLING}")
-        pairs = zip(self._outputs, self._fused.followed, strict=True)
-        lost = [name for name, followed in pairs if name in self._grads and not followed]
-        for name in found.faults.keys() - {*self._outputs} if lost else ():
-            found.faults[name].append(
-                f"no gradient flows back from {' or '.join(lost)} of {self._titles[0]}; if that "
-                f"is meant, detach it in {self._titles[1]}, or pass inputs that need no gradient"
-            )
-        return found
+
+def _drawn_like(y: Array, seed: int) -> Array:
+    """Never near 0, which would hide that element's share of the gradient."""
+    draws = np.random.default_rng(seed).standard_normal(y.shape, np.float32)
+    return round_to(draws + np.copysign(np.float32(0.25), draws), y.dtype.name)
 
 
 def _tensors_of(

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from opspec.adapter_kit.findings import Findings, apart, beyond_noise, why_vague
+from opspec.adapter_kit.findings import Findings, Sides
 from opspec.adapter_kit.replica import Arrays, Kind, Label, Pass, Replica
 from opspec.graph.judging import Judged
 from opspec.graph.symbols import Symbol
-from opspec.graph.wording import fault_lines
 from opspec.spec.distances import same_bits
 from opspec.spec.dtypes import HALVES
 from opspec.spec.op import describe
@@ -60,48 +59,16 @@ class OnePass:
             if any(x.is_wrong for x in graph.values()):
                 _, (eager,) = self._judged(self._eager)
         found: Findings[Label] = Findings()
-        for key in self._eager:
-            self._conclude(found, key, graph.get(key), eager.get(key), blind.get(key))
-        return found
-
-    def _conclude(
-        self,
-        found: Findings[Label],
-        key: Label,
-        graph: Judged | None,
-        eager: Judged | None,
-        blind: str | None,
-    ) -> None:
-        is_gradient, is_astray = key.kind in _BACKWARD, eager is not None and eager.is_wrong
-        if same_bits(self._graph[key], self._eager[key]):
-            found.shares[key] = 0.0
-        elif graph and graph.is_wrong and not blind and not is_astray:
-            found.faults[key] = fault_lines(graph)
-        elif (
-            graph and not graph.is_wrong and not (is_astray and self._strays_in_float64(key, eager))
-        ):
-            if reason := why_vague(graph, is_gradient):
-                found.undecided[key] = reason
+        for key, plain in self._eager.items():
+            sides = Sides(self._graph[key], plain, graph.get(key), eager.get(key))
+            cause = blind.get(key)
+            if self._probes is not None and key in eager and eager[key].is_wrong:
+                cause = cause or "a layer that is outside its bound in eager mode too"
+            if same_bits(sides.tested, plain):
+                found.shares[key] = 0.0
             else:
-                found.shares[key] = graph.share
-        elif not blind and self._probes is None and (text := apart(graph, self._wide.get(key))):
-            found.faults[key] = [text]
-        elif text := beyond_noise(
-            self._graph[key], self._eager[key], self._wide.get(key), is_gradient
-        ):
-            found.faults[key] = [text]
-        elif blind:
-            found.undecided[key] = f"it depends on {blind}, which no bound covers"
-        else:
-            outside = "eager mode is outside its bound, as with a hand-written gradient"
-            found.undecided[key] = outside if graph else "the recorder could not see it"
-
-    def _strays_in_float64(self, key: Label, eager: Judged | None) -> bool:
-        """If not, eager mode only rounds poorly, which is no fault of the graph mode."""
-        if eager is None or self._probes is not None:
-            return False
-        wide = self._wide.get(key)
-        return wide is None or Judged(eager.expected, wide, eager.averages).is_wrong
+                found.add(key, sides, lambda: self._wide, cause, key.kind in _BACKWARD)
+        return found
 
     @cached_property
     def _wide(self) -> Arrays:

@@ -29,10 +29,8 @@ class Noise:
     has no such bias, as its errors are roundings to the nearest value and no approximations.
     """
 
-    def __init__(self, graph: Graph, seed: int) -> None:
-        largest = max(math.prod(symbol.shape) for symbol in graph.consumers)
-        self._pool = _small_pool() if 2 * largest <= _SMALL_POOL else _pool(largest * 5 // 4)
-        self.random = random.Random(seed)
+    def __init__(self, pool: Array, seed: int) -> None:
+        self._pool, self.random = pool, random.Random(seed)
 
     def draw(self, shape: tuple[int, ...]) -> Array:
         size = math.prod(shape)
@@ -47,6 +45,11 @@ class Noise:
         share = table.take(bits & (_CLASSES - 1))
         share += self.draw(amplitude.shape)
         return np.asarray(value + share * amplitude)
+
+
+def pool_for(graph: Graph) -> Array:
+    """The numbers that all of a graph's replays draw on."""
+    return _small_pool() if 2 * graph.largest <= _SMALL_POOL else _pool(graph.largest * 5 // 4)
 
 
 def _pool(size: int) -> Array:
@@ -66,13 +69,9 @@ class NoisyReplay(Replay):
     jumps, and the others a random half, in case two of them cancel.
     """
 
-    def __init__(self, graph: Graph, found: Findings, seed: int) -> None:
+    def __init__(self, graph: Graph, found: Findings, pool: Array, number: int) -> None:
         super().__init__(graph)
-        self._found, self._noise, self._runs = found, Noise(graph, seed), 0
-
-    def run(self) -> Any:
-        self._runs += 1
-        return super().run()
+        self._found, self._noise, self._number = found, Noise(pool, number), number
 
     def leaf(self, symbol: Symbol, array: Array) -> Array:
         return self._moved(symbol, array)
@@ -124,12 +123,12 @@ class NoisyReplay(Replay):
             exact, ceiling = self._found.ceilings[place]
             overflows = np.abs(exact) + DEVIATIONS * np.abs(value - exact) > ceiling
             # Not in all replays, as what follows from the finite value is right too.
-            if self._runs % 4:
+            if self._number % 4:
                 value = np.where(self._some(overflows), np.copysign(np.inf, exact), value)
         return value
 
     def _some(self, doubtful: Array) -> Array:
-        return doubtful if self._runs % 2 else doubtful & (self._noise.draw(doubtful.shape) > 0)
+        return doubtful if self._number % 2 else doubtful & (self._noise.draw(doubtful.shape) > 0)
 
     def _reach(self, node: Symbol, operands: Operands) -> Radii:
         """How far each operand may be from the exact one, by this replay and at worst."""

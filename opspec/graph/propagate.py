@@ -13,10 +13,11 @@ import numpy as np
 
 from opspec.expected import Expected, with_last_rounding
 from opspec.graph.carry import gap
-from opspec.graph.noisy import NoisyReplay
+from opspec.graph.noisy import NoisyReplay, pool_for
 from opspec.graph.replay import Graph, Replayed, replay
 from opspec.graph.survey import Survey
 from opspec.graph.symbols import Symbol
+from opspec.graph.together import LARGE, together
 from opspec.spec.dtypes import FLOATS, Array
 from opspec.spec.rounding import UNSPECIFIED, Precision
 
@@ -83,10 +84,17 @@ class Propagation:
         radii = [survey.radii[x] for x in graph.results]
         radii += [survey.gradient_radii.get(x) for x in graph.wanted]
         self.tensors = list(map(Spread, _flat(self.exact), radii))
-        self._noisy = NoisyReplay(graph, survey.found, 0)
+        self._found, self._pool = survey.found, pool_for(graph)
+        self._next: Replayed | None = None
 
     def replay(self) -> list[Array]:
-        arrays = _flat(self._noisy.run())
+        first, second = (
+            NoisyReplay(self.graph, self._found, self._pool, self.done + n).run for n in (1, 2)
+        )
+        replayed, self._next = self._next, None
+        if replayed is None and self.graph.largest >= LARGE:
+            replayed, self._next = together(first, second, self.graph.largest)
+        arrays = _flat(replayed or first())
         with np.errstate(all="ignore"):
             for tensor, array in zip(self.tensors, arrays, strict=True):
                 if tensor.is_open:

@@ -1,5 +1,6 @@
 """Run a graph on the reference, in float64, forward and backward."""
 
+import math
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -54,6 +55,7 @@ class Graph:
         self.terms = Counter(x for x, _ in self.seeds)
         self.terms.update(x for route in self.routes.values() for x in route if x)
         self.spent = self._spent()
+        self.largest = max((math.prod(symbol.shape) for symbol in order), default=0)
 
     def _array_of(self, leaf: Symbol) -> Array:
         array = self.given.get(leaf, leaf.array)

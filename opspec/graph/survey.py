@@ -11,6 +11,7 @@ from opspec.graph.carry import UNKNOWN, Radii, Radius, carried, carried_back
 from opspec.graph.replay import Graph, Operands, Replay, backward, by_input, op_of
 from opspec.graph.rounding import Rounding, amplitude, number_error, plus
 from opspec.graph.symbols import Symbol
+from opspec.graph.together import together
 from opspec.spec.dtypes import FLOATS, FORMATS, Array, summing_dtype
 from opspec.spec.rounding import ROUNDS_ONCE, Precision, magnitude
 from opspec.spec.sharing import once
@@ -85,9 +86,12 @@ class Survey(Replay):
         radii = self._radii_of(node, operands)
         y = op.name_outputs(once(op.forward, *operands, **node.attrs))["y"]
         y = np.asarray(y, np.float64 if node.dtype in FLOATS else node.dtype)
-        own = op.forward_error(p, y, *map(_as_met, operands, radii), **node.attrs)
+        own, moved = together(
+            lambda: op.forward_error(p, y, *map(_as_met, operands, radii), **node.attrs),
+            lambda: carried(node, y, operands, radii),
+            y.size,
+        )
         own = op.name_outputs(own)["y"]
-        moved = carried(node, y, operands, radii)
         self._guard(node, operands, radii)
         if node.dtype not in FLOATS:
             if np.isinf(own).any():
@@ -117,8 +121,11 @@ class Survey(Replay):
         radii = self._radii_of(node, operands)
         terms = backward(node, grad, operands)
         met = map(_as_met, (grad, *operands), (incoming, *radii))
-        own = by_input(node, op.backward_error(p, *met, **node.attrs))
-        moved = carried_back(node, grad, incoming, operands, radii)
+        own, moved = together(
+            lambda: by_input(node, op.backward_error(p, *met, **node.attrs)),
+            lambda: carried_back(node, grad, incoming, operands, radii),
+            grad.size,
+        )
         for i, x in enumerate(self.graph.routes[node]):
             if x is None:
                 continue

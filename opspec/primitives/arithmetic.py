@@ -67,6 +67,8 @@ class Pow(Binary):
     def function(self, x: Array, y: Array) -> Any:
         # An array of exponents keeps NumPy from taking `sqrt` for a power of one half.
         x, y = np.broadcast_arrays(x, y if y.dtype.kind == "f" else np.maximum(y, 0))
+        if y.size and y.flat[0] in (1, 2) and (y == y.flat[0]).all():  # exact, and much faster
+            return x * x if y.flat[0] == 2 else x.copy()
         return np.power(x, y.copy())
 
     def undefined(self, x: Array, y: Array) -> Any:

@@ -7,9 +7,8 @@ from collections import Counter
 
 import numpy as np
 
-from opspec.adapter_kit.matching import Matching
+from opspec.adapter_kit.matching import Reference
 from opspec.spec.dtypes import FORMATS, widen
-from opspec_conformance import assert_matches
 
 # The defaults of `torch.testing.assert_close`: (rtol, atol).
 CLOSE = {"float16": (1e-3, 1e-5), "bfloat16": (1.6e-2, 1e-5)}
@@ -18,45 +17,47 @@ CLOSE |= {"float32": (1.3e-6, 1e-5), "float64": (1e-7, 1e-7)}
 DTYPES = {"torch": tuple(CLOSE), "jax": tuple(CLOSE), "paddle": ("float32", "float64")}
 
 
-def arrays_of(kernel, reference, tensors):
-    return {name: widen(x) for name, x in Matching(kernel, reference, tensors).arrays.items()}
+def complaints(reference, trial, found, dtype):
+    """Whether each rule fails the kernel. An undecided result counts as neither verdict."""
+    (rtol, atol), exact = CLOSE[dtype], reference.in_float64
+    pairs = [(widen(x), widen(reference.arrays[n]), exact[n]) for n, x in trial.arrays.items()]
+    return {
+        "assert_close": not all(np.allclose(x, plain, rtol, atol) for x, plain, _ in pairs),
+        "three times": not all(
+            np.abs(x - right).max() <= 3 * np.abs(plain - right).max() for x, plain, right in pairs
+        ),
+        "assert_matches": bool(found.faults) or (None if found.undecided else False),
+    }
 
 
-def verdicts(problem, kernel, tensors, dtype, plain, exact):
-    """Each rule's complaint or None, and the kernel's largest relative error in roundings."""
-    got, (rtol, atol) = arrays_of(kernel, problem.reference, tensors), CLOSE[dtype]
-    found = dict.fromkeys(("assert_close", "three times", "assert_matches"))
-    for name, x in got.items():
-        if not np.allclose(x, plain[name], rtol, atol):
-            found["assert_close"] = name
-        if not np.abs(x - exact[name]).max() <= 3 * np.abs(plain[name] - exact[name]).max():
-            found["three times"] = name
-    try:
-        assert_matches(kernel, problem.reference, *tensors)
-    except AssertionError as error:
-        found["assert_matches"] = str(error)
-    sizes = (np.linalg.norm(got[n] - x) / (np.linalg.norm(x) or 1) for n, x in exact.items())
-    return found, max(sizes) / FORMATS[dtype].u
+def roundings(reference, trial, dtype):
+    """The largest of its tensors' relative errors, in the norm."""
+    pairs = ((widen(trial.arrays[name]), x) for name, x in reference.in_float64.items())
+    errors = (np.linalg.norm(got - x) / (np.linalg.norm(x) or 1) for got, x in pairs)
+    return max(errors) / FORMATS[dtype].u
 
 
 def score(problem, dtype, seed, counts):
-    tensors = problem.tensors(dtype, seed)
-    matching = Matching(problem.reference, problem.reference, tensors)
-    plain, exact = {n: widen(x) for n, x in matching.arrays.items()}, matching.in_float64()
-    title = f"{problem.framework} {problem.name}, {dtype}, seed {seed}"
-    for name, kernel in problem.correct.items():
-        found, _ = verdicts(problem, kernel, tensors, dtype, plain, exact)
-        counts.update((dtype, "correct", rule) for rule in ("all", *filter(found.get, found)))
-        if found["assert_matches"]:
-            print(f"ALARM {title}, {name}: {found['assert_matches']}", flush=True)
-    for name, kernel in problem.faulty.items() if seed == 0 else ():
-        found, size = verdicts(problem, kernel, tensors, dtype, plain, exact)
-        if (found["assert_matches"] or "undecided").startswith("undecided"):
-            found["assert_matches"] = None
-            print(f"MISS {title}, {name}: {size:.1f} roundings", flush=True)
-        missed = ["all", *(rule for rule in found if not found[rule])]
-        counts.update((dtype, "faulty", rule) for rule in missed)
-        counts.update((dtype, "faulty, over 4 roundings", rule) for rule in missed if size > 4)
+    """The kernels share one bound, which is the one that `assert_matches` would give each."""
+    reference = Reference(problem.reference, problem.tensors(dtype, seed))
+    kernels = [(name, kernel, False) for name, kernel in problem.correct.items()]
+    kernels += [(name, kernel, True) for name, kernel in problem.faulty.items() if seed == 0]
+    trials = [reference.tried(kernel) for _, kernel, _ in kernels]
+    results = zip(kernels, trials, reference.findings(trials), strict=True)
+    for (name, _, is_faulty), trial, found in results:
+        verdicts, size = (
+            complaints(reference, trial, found, dtype),
+            roundings(reference, trial, dtype),
+        )
+        wrong = ["all", *(rule for rule, fails in verdicts.items() if fails is not is_faulty)]
+        kinds = (
+            ["faulty", *["faulty, over 4 roundings"] * int(size > 4)] if is_faulty else ["correct"]
+        )
+        counts.update(itertools.product([dtype], kinds, wrong))
+        if "assert_matches" in wrong:
+            title = f"{problem.framework} {problem.name}, {name}, {dtype}, seed {seed}"
+            what = f"missed, at {size:.1f} roundings" if is_faulty else "failed"
+            print(f"{title}: {what} {found.faults or found.undecided or ''}", flush=True)
 
 
 def main():

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from opspec.adapter_kit.equivalence import Agreement, named_undecided
-from opspec.adapter_kit.matching import Matching
+from opspec.adapter_kit.matching import Reference
+from opspec.spec.distances import same_bits
 
 
 def assert_modes_agree(
@@ -44,17 +45,19 @@ def assert_modes_agree(
 
     if jax.config.jax_disable_jit:
         raise AssertionError("jit would run the function op by op: is jax_disable_jit set?")
-    matching = Matching(jitted, op_by_op, args, ("jit", "op by op"), recorded=function)
-    found = None if matching.is_bit_for_bit else matching.findings(same_draws=True)
-    if found and found.faults:
-        name, lines = next(iter(found.faults.items()))
-        headline = f"jit differs from op by op, first in {name}. This is not rounding."
-        raise AssertionError("\n  ".join([headline, *lines]))
-    for name, array in matching.arrays.items():
+    plain = Reference(op_by_op, args, ("jit", "op by op"), recorded=function)
+    for name, array in plain.arrays.items():
         if np.isnan(array).any():
-            raise AssertionError(f"{name} holds NaN")
-    if found is None:
-        return Agreement("bit for bit", 1, len(matching.arrays))
-    return Agreement(
-        "float64", 1, len(found.shares), named_undecided("jit", found.undecided, strict)
-    )
+            raise AssertionError(f"{name} holds NaN, op by op")
+    trial = plain.tried(jitted)
+    differing = [name for name, x in trial.arrays.items() if not same_bits(x, plain.arrays[name])]
+    if not differing and not trial.misfits:
+        return Agreement("bit for bit", 1, len(trial.arrays))
+    (found,) = plain.findings([trial], same_draws=True)
+    for name in [*trial.misfits, *differing]:
+        if name in found.faults:
+            headline = f"jit differs from op by op, first in {name}. This is not rounding."
+            raise AssertionError("\n  ".join([headline, *found.faults[name]]))
+    reasons = {name: found.undecided[name] for name in differing if name in found.undecided}
+    undecided = named_undecided("jit", reasons, strict)
+    return Agreement("float64", 1, len(trial.arrays) - len(undecided), undecided)
