@@ -46,10 +46,9 @@ def test_an_op_is_offered_or_excused_but_not_both(framework, bindings, load):
 
 def test_an_op_is_recorded_or_excused_but_not_both(framework, bindings):
     package = importlib.import_module(f"opspec_{framework}")
-    no_recorder = is_excused(getattr(package.ops, "RECORDER", None))
-    assert hasattr(package, "record") != no_recorder
+    assert callable(package.record)
     for one in bindings:
-        if no_recorder:
+        if is_excused(getattr(package.ops, "TRANSLATORS", None)):
             assert one.recorded is None, one.op
         elif is_excused(one.recorded):
             assert not has_stock(framework, one.op), one.op

@@ -2,4 +2,4 @@
 
 from opspec.adapter_kit.bindings import Missing
 
-RECORDER = Missing("JAX models have no recorder yet; `opspec.record` sees calls of our ops")
+TRANSLATORS = Missing("the recorder reads a jaxpr, in which no stock function is left to see")
