@@ -42,8 +42,8 @@ def grouped(report: CompareReport) -> list[tuple[Difference, str]]:
 
 def final_difference(report: CompareReport) -> str | None:
     # The model's output says more than a loss, which is one number.
-    rows = [row for row in report.rows if row.op == OUTPUT and row.difference is not None]
-    apart = [row.difference for row in rows or report.rows if row.difference is not None]
+    measured = [(row.op, row.difference) for row in report.rows if row.difference is not None]
+    apart = sorted(x for op, x in measured if op == OUTPUT) or [x for _, x in measured]
     if not apart:
         return None
     if math.isinf(apart[-1]):

@@ -137,24 +137,26 @@ def _values(node: Symbol, name: str) -> Sequence[Any]:
     return [(n, n) for n in (1, 2, 3)] if name in ("stride", "dilation", "kernel") else ()
 
 
-def copied_weights(stretch: Stretch) -> Iterator[list[Guess]]:
-    """For each of A's weights, B's of its size in each layout, the closest first."""
+def copied_weights(stretch: Stretch, made: bool = False) -> Iterator[list[Guess]]:
+    """For each of A's weights, B's of its size in each layout, the closest first.
+
+    With `made`, so are the tables and masks that a side makes of its weights.
+    """
     a, b = stretch.parts
-    for ours in _given(a):
+    for ours in _given(a, made):
         found = []
-        for theirs in _given(b):
+        for theirs in (x for x in _given(b, made) if not made or x.op or ours.op):
             is_alike = (ours in a.model.varying) == (theirs in b.model.varying)
             if size(ours) == size(theirs) and is_alike:
                 found += _copies(stretch, ours, theirs)
         yield [guess for _, guess in sorted(found, key=lambda one: one[0])]
 
 
-def _given(part: Part) -> list[Symbol]:
-    """Its inputs and weights, and what it makes of weights alone, such as a table or a mask."""
+def _given(part: Part, made: bool) -> list[Symbol]:
     model = part.model
     taken = {root(x) for node in part.nodes if _takes_data(part, node) for x in operands(node)}
-    made = [x for x in part.nodes if x in taken and x not in model.varying]
-    return [x for x in (*part.leaves, *made) if size(x) > 1 or x in model.varying]
+    tables = [x for x in part.nodes if made and x in taken and x not in model.varying]
+    return [x for x in (*part.leaves, *tables) if size(x) > 1 or x in model.varying]
 
 
 def _takes_data(part: Part, node: Symbol) -> bool:

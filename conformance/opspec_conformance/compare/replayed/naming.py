@@ -75,6 +75,7 @@ class _Search:
             or self._several(attributes, weights)
             or self._first(self._variations())
             or self._number(())
+            or self._first(self._tables())
             or self._first(self._skips())
             or self._with_attributes(attributes)
         )
@@ -83,6 +84,10 @@ class _Search:
         for kind in _VARIATIONS:
             for part in self.stretch.parts:
                 yield from kind(self.stretch, part)
+
+    def _tables(self) -> Iterator[Guess]:
+        for options in guesses.copied_weights(self.stretch, made=True):
+            yield from (guess for guess in options if guess.edits)
 
     def _skips(self) -> Iterator[Guess]:
         for part in self.stretch.parts:
