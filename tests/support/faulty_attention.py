@@ -5,7 +5,7 @@ import numpy as np
 from support.correct_attention import Flash
 from support.plain import Plain
 from support.plain_attention import swapped
-from support.planting import around, fault, with_attrs, with_result, with_tensor
+from support.planting import around, fault, only_in_half_types, with_attrs, with_result, with_tensor
 
 
 def causal(offset):
@@ -129,3 +129,4 @@ with_result(
     lambda y: y[::-1],
     when=lambda x, y: x.ndim > 3 and y.ndim == 2,
 )
+only_in_half_types("attention-half-scores", "matmul-half-sums")

@@ -5,7 +5,16 @@ import numpy as np
 from support.correct_fast_math import FastMath
 from support.plain import Plain
 from support.plain_gates import ROOT
-from support.planting import FAULTS, around, fault, named, with_attrs, with_result, with_tensor
+from support.planting import (
+    FAULTS,
+    around,
+    fault,
+    named,
+    only_in_half_types,
+    with_attrs,
+    with_result,
+    with_tensor,
+)
 
 
 def always(form):
@@ -140,3 +149,4 @@ fault(
 )
 
 FAULTS["fast-math-gelu-always-tanh"].also = ("gelu-tanh",)
+only_in_half_types("embedding-half-sums")

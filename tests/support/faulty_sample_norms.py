@@ -3,7 +3,7 @@
 import numpy as np
 
 from support.plain import Plain
-from support.planting import fault, named, with_attrs, with_tensor
+from support.planting import fault, named, only_in_half_types, with_attrs, with_tensor
 
 
 def one_pass(self, rows):
@@ -114,4 +114,7 @@ fault(
     log_softmax_grad=named(
         "log_softmax_grad", lambda self, grad, x, axis: (grad - self.probabilities(x, axis),)
     ),
+)
+only_in_half_types(
+    "layer-norm-half-sums", "layer-norm-half-sums-3-threads", "rms-norm-half-squares"
 )

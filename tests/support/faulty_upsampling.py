@@ -5,7 +5,7 @@ import numpy as np
 from opspec.spec.windows import Padding
 from support.correct_upsampling import Fourier
 from support.plain import Plain
-from support.planting import around, fault, with_attrs, with_result, with_tensor
+from support.planting import around, fault, only_in_half_types, with_attrs, with_result, with_tensor
 
 
 def bilinear_as(coordinates):
@@ -86,3 +86,4 @@ fault(
     Fourier,
     conv2d=lambda self, x, w, b, **a: Fourier.conv2d(self, x, w[:, :, ::-1, ::-1], b, **a),
 )
+only_in_half_types("resize-half-places")

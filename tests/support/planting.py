@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from opspec.spec.dtypes import HALVES
 from support.plain import Plain, storing
 
 
@@ -37,6 +38,11 @@ FAULTS = {}
 
 def fault(name, op, cause=None, base=Plain, stratum=None, **members):
     FAULTS[name] = Fault(op, type(name, (base,), {"name": name, **members}), cause, stratum=stratum)
+
+
+def only_in_half_types(*names):
+    for name in names:
+        FAULTS[name].reached = lambda sketch: sketch.dtype in HALVES
 
 
 def around(name, method, change, cause=None):

@@ -10,6 +10,8 @@ _FORMS: dict[str, tuple[tuple[str | int, ...], ...]] = {
     "matrices": (("rows", "depth"), ("depth", "columns")),
     "matrix-stack": (("rows", "depth"), ("n", "depth", "columns")),
     "heads": (("n", "heads", "rows", "depth"), ("n", "heads", "depth", "columns")),
+    "heads-matrix": (("n", "heads", "rows", "depth"), ("depth", "columns")),
+    "matrix-heads": (("rows", "depth"), ("n", "heads", "depth", "columns")),
     "shared-head": (("n", "heads", "rows", "depth"), ("n", 1, "depth", "columns")),
     "shared-batch": ((1, "heads", "rows", "depth"), ("n", "heads", "depth", "columns")),
     "outer": (("n", 1, "rows", "depth"), ("heads", "depth", "columns")),
