@@ -56,7 +56,7 @@ class Gradients:
         grad = grad.reshape(symbol.shape)
         for step in steps:
             grad = grad.transpose(step.attrs["axes"]) if _is(step, "transpose") else grad
-            grad = grad.reshape(step.shape)
+            grad = np.flip(grad, _flipped_axes(step)).reshape(step.shape)
         self.node.outputs[key] = self._spool.add(round_to(grad, dtype))
 
     def _array(self, tensor: Any) -> Array | None:
@@ -142,11 +142,14 @@ class Lowering:
         found: dict[Symbol, list[_Route]] = {}
         for name, symbol in zip(core.op.inputs if core.op else (), core.inputs, strict=True):
             steps: list[Symbol] = []
-            while symbol in self._fresh and _is(symbol, *_PERMUTING, "cast"):
+            while symbol in self._fresh and (
+                _is(symbol, *_PERMUTING, "cast") or _flipped_axes(symbol)
+            ):
                 steps.insert(0, symbol)
                 symbol = symbol.inputs[0]
             floating = symbol and all(x.dtype in FLOATS for x in (symbol, *steps))
-            if symbol and floating and all(self._uses[step] == 1 for step in steps):
+            wanted = core.op and name in core.op.differentiable
+            if symbol and floating and wanted and all(self._uses[step] == 1 for step in steps):
                 found.setdefault(symbol, []).append((name, steps))
         routes: dict[str, tuple[Symbol, _Route]] = {}
         for symbol, ways in found.items():
@@ -158,6 +161,13 @@ class Lowering:
 
 def _is(symbol: Symbol, *names: str) -> bool:
     return symbol.op is not None and symbol.op.name in names
+
+
+def _flipped_axes(symbol: Symbol) -> list[int]:
+    """Those that a slice reverses, if it keeps every element."""
+    if not _is(symbol, "slice") or any(x and x.shape != symbol.shape for x in symbol.inputs):
+        return []
+    return [axis for axis, step in enumerate(symbol.attrs["steps"]) if step < 0]
 
 
 def _undone(steps: list[Symbol], array: Array) -> Array:

@@ -124,6 +124,26 @@ def test_what_has_no_spelling_is_opaque_and_stays_connected():
     assert [link.node.op for link in node.feeds.values()] == [INPUT]
 
 
+def test_a_call_of_an_op_is_one_node_with_its_statistics():
+    def function(x):
+        return opspec_jax.batch_norm(x, x[0], None, x[1], x[2], training=True)
+
+    trace = opspec_jax.record(function, X)
+    (node,) = calls(trace)
+    assert set(node.outputs) == {"y", "running_mean", "running_var", "grad_x", "grad_weight"}
+    assert_sound(trace)
+
+
+def test_a_transposed_convolution_has_its_weights_gradient():
+    def function(x, weight):
+        return jax.lax.conv_transpose(x, weight, (2,), "SAME")
+
+    trace = opspec_jax.record(function, X[None], X.reshape(3, 4, 1))
+    (node,) = calls(trace)
+    assert node.op == "conv_transpose2d" and "grad_weight" in node.outputs
+    assert_sound(trace)
+
+
 def test_a_draw_is_one_node():
     trace = jax_sweep.recorded("dropout", "float32")
     assert [node.function for node in trace._nodes if node.op == RANDOM] == ["bernoulli"]
@@ -145,5 +165,7 @@ def test_misuse_is_named():
         opspec_jax.record({}, X)
     with pytest.raises(TypeError, match="call it outside jit"):
         jax.jit(lambda x: opspec_jax.record(jnp.sin, x))(X)
+    with pytest.raises(TypeError, match=r"cannot follow a mutable jax\.Ref"):
+        opspec_jax.record(lambda x: jax.new_ref(x)[...], X)
     with pytest.raises(TypeError, match="reads an array's value into Python"):
         opspec_jax.record(lambda x: x if x.sum() > 0 else -x, X)

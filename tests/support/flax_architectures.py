@@ -96,7 +96,7 @@ def recorded(name, dtype):
     if name == "Stacked":
         return opspec_jax.record(Stacked(nnx.Rngs(0), x.dtype), x)
     model = globals()[name]()
-    shapes = jax.eval_shape(model.init, key, x)
+    shapes = jax.eval_shape(model.init, key, x.astype("float32"))
     variables = jax.tree.map(lambda x: jnp.asarray(random.normal(0, 0.5, x.shape), dtype), shapes)
     return opspec_jax.record(
         model.apply, variables, x, rngs={"dropout": key}, mutable="batch_stats"

@@ -15,7 +15,7 @@ from opspec.graph.spelling import joined, split, viewed, with_axis
 from opspec.runtime.frameworks import READABLE
 from opspec.spec.dtypes import FLOATS, round_to
 from opspec.trace.calls import OPAQUE, RANDOM
-from opspec_jax.recorder import custom_gradients, equations, idioms
+from opspec_jax.recorder import custom_gradients, equations, idioms, op_calls
 from opspec_jax.recorder.kernels import Kernel
 from opspec_jax.recorder.places import Place, own_function
 from opspec_jax.recorder.tape import Spelling, Tape, Value
@@ -27,6 +27,7 @@ _CALLS = ("jit", "closed_call", "core_call", "remat2", "checkpoint")
 _HINTS = ("copy", "name", "device_put", "sharding_constraint", "optimization_barrier", "reshard")
 _MOVES = {"reshape", "squeeze", "transpose", "rev", "slice", "split", "unstack", "concatenate"}
 _MOVES |= {"stack", "stop_gradient", "iota", "broadcast_in_dim", "convert_element_type"}
+_REFERENCES = ("new_ref", "empty_ref", "get", "swap", "addupdate")
 _DRAWS = ("random_", "rng_", "threefry")
 
 
@@ -76,6 +77,8 @@ class Interpreter:
     def _primitive(self, equation: Any, inputs: Values, place: Place) -> Values:
         name = equation.primitive.name
         spelling = partial(equations.spell, equation)
+        if name in _REFERENCES:
+            raise TypeError(f"opspec_jax.record cannot follow a mutable jax.Ref ({place.source})")
         if _only_moves(equation, inputs):
             return self._tape.move(name, place, inputs, spelling)
         kind = RANDOM if name.startswith(_DRAWS) else OPAQUE
@@ -106,6 +109,10 @@ class Interpreter:
         body = equations.body_of(equation)
         if equation.primitive.name != "jit":
             return self.run(body, inputs, place)
+        call = op_calls.CALLS.get(equation.params["name"])
+        if call and len(call.given) == len(inputs):
+            kernel, name = Kernel.of(equation), call.op.name
+            return self._tape.step(name, place, kernel, inputs, call.spell, states=call.states)
         keys = [x for x in inputs if x.dtype.startswith("key")]
         if (name := own_function(body)) and keys and not any(x.symbol for x in inputs):
             return self._step(name, equation, inputs, place, kind=RANDOM)

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +18,8 @@ class Kernel:
 
     key: Hashable
     function: Callable[..., Sequence[Any]] = field(compare=False)
+    # Whether it has 64-bit tensors, which JAX narrows unless it is told not to.
+    is_wide: bool = False
 
     @staticmethod
     def of(equation: Any) -> "Kernel":
@@ -28,16 +31,27 @@ class Kernel:
                 result = primitive.bind(*arrays, **bound)
             return list(result) if primitive.multiple_results else [result]
 
-        return Kernel((primitive, *params.items()), function)
+        key = (primitive, *params.items())
+        try:
+            hash(key)
+        except TypeError:
+            key = (object(),)
+        dtypes = [str(getattr(x.aval, "dtype", "")) for x in (*equation.invars, *equation.outvars)]
+        return Kernel(key, function, any(x.endswith(("float64", "int64", "128")) for x in dtypes))
 
     def forward(self, arrays: Sequence[Any]) -> Sequence[Any]:
-        return self.function(*arrays)
+        with self._scope():
+            return self.function(*arrays)
 
     def backward(
         self, arrays: Sequence[Any], wanted: tuple[int, ...], grads: dict[int, Any]
     ) -> Sequence[Any]:
         """The gradients of the inputs `wanted`, from those of some results."""
-        return list(_pullback(self, wanted)(list(arrays), grads))
+        with self._scope():
+            return list(_pullback(self, wanted)(list(arrays), grads))
+
+    def _scope(self) -> AbstractContextManager[Any]:
+        return jax.enable_x64(True) if self.is_wide else nullcontext()
 
 
 @functools.lru_cache(_KEPT)

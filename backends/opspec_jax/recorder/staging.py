@@ -11,7 +11,7 @@ from jax._src.interpreters.partial_eval import const_fold_rules
 
 from opspec.trace.calls import CONSTANT, INPUT, PARAMETER
 from opspec.trace.containers import leaves_of, may_hide_tensors
-from opspec_jax.recorder import flax_layers
+from opspec_jax.recorder import flax_layers, op_calls
 
 # Part of `jit`'s cache key, so that a function that has run before is traced anew.
 _RECORDING: Any = jax.make_user_context(False)
@@ -35,6 +35,7 @@ class Staged:
         self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> None:
         flax_layers.check_callable(function)
+        kwargs = dict(sorted(kwargs.items()))  # as every recorder lists them
         owner: Any = function
         self._method = ""
         if inspect.ismethod(function) and flax_layers.is_nnx(function.__self__):
@@ -123,7 +124,7 @@ def is_array(value: object) -> bool:
 
 
 def jaxpr_of(function: Callable[..., Any], *arrays: Any) -> Any:
-    with _RECORDING(True), _numbers_unrounded():
+    with _RECORDING(True), _numbers_unrounded(), op_calls.marked():
         # A fresh function object, as an earlier trace of the same one would be reused.
         return jax.make_jaxpr(lambda *xs: function(*xs))(*arrays)
 

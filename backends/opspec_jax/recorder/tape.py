@@ -116,17 +116,24 @@ class Tape:
         spelling: Spelling | None,
         attrs: Attrs | None = None,
         kind: str = OPAQUE,
+        states: Sequence[str] = (),
     ) -> list[Value]:
-        """What has no spelling becomes a node of this `kind`, with these `attrs`."""
+        """What has no spelling becomes a node of this `kind`, with these `attrs`.
+
+        The last results may be an op's running statistics, whose names are `states`.
+        """
         given = [self.read(x) for x in inputs]
         arrays = kernel.forward(given)
         origin = _origin(function, place, inputs)
         held = {n: np.asarray(y) for n, y in enumerate(arrays) if str(y.dtype) in READABLE}
         sources = tuple(s for x in inputs for s in ([x.symbol] if x.symbol else x.sources))
-        spelled = None
+        spelled, count = None, len(arrays) - len(states)
         if spelling and len(held) == len(arrays):
-            spelled = self._spelled(origin, inputs, given, spelling, list(held.values()))
+            spelled = self._spelled(origin, inputs, given, spelling, list(held.values())[:count])
         symbols = [symbol for symbol, _ in spelled or ()]
+        for number, name in enumerate(states if spelled else (), count):
+            node = self._transcript.graph.place(symbols[0]).node
+            symbols.append(self._transcript.graph.output(node, name, held[number]))
         if spelled is None and held:
             feeds = {f"x{n}": x for n, x in enumerate(sources if kind != RANDOM else ())}
             numbers = {f"argument{n}": str(x.array) for n, x in enumerate(inputs) if _is_scalar(x)}
@@ -137,7 +144,7 @@ class Tape:
         results = []
         for number, y in enumerate(arrays):
             value = Value(y.shape, str(y.dtype), by_number.get(number))
-            value.followed = passes and _is_inexact(y)
+            value.followed = passes and number < count and _is_inexact(y)
             value.owner = _owner(inputs)
             results.append(value if value.symbol else replace(value, array=y, sources=sources))
         if any(y.followed for y in results):
