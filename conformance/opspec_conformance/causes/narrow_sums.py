@@ -68,8 +68,10 @@ Values = Callable[[Call, Adder, Tensors], dict[str, Array]]
 def theories(op: Op) -> Iterator[Theory]:
     if op.name in _BY_OP:
         yield from narrow_sums(_BY_OP[op.name])
-    elif isinstance(op, Pointwise) and len(op.inputs) > 1:
+    elif op.name == "broadcast" or (isinstance(op, Pointwise) and len(op.inputs) > 1):
         yield from narrow_sums(_of_broadcast_operands)
+    elif op.name == "cumsum":
+        yield IN_ANY_ORDER
 
 
 def narrow_sums(values: Values) -> tuple[Theory, ...]:
@@ -193,7 +195,8 @@ def _reduced(call: Call, adder: Adder, actual: Tensors) -> dict[str, Array]:
     x, axes = widen(call.named["x"]), call.attrs["axes"]
     kept = [axis for axis in range(x.ndim) if axis not in axes]
     count = math.prod(x.shape[axis] for axis in axes)
-    y = adder.total(x.transpose(*kept, *axes).reshape(-1, count)).reshape(call.results["y"].shape)
+    terms = x.transpose(*kept, *axes).reshape(-1, *(x.shape[axis] for axis in axes), 1)
+    y = _in_windows(terms, adder).reshape(call.results["y"].shape)
     return {"y": y / count if call.op.name == "mean" else y}
 
 
