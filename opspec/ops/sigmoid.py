@@ -22,7 +22,7 @@ class Sigmoid(Elementwise):
     def forward_error(self, p: Precision, y: Array, x: Array) -> Array:
         moved_input = 2 * p.u * magnitude(x * self.slope(x))
         relative = p.exp_error + 2 * p.u + p.fast.exp(x) * (1 - y) + p.fast.division
-        return np.asarray(magnitude(relative * y) + moved_input + p.sum_tiny)
+        return np.asarray(magnitude(relative * y) + moved_input + p.sum_tiny + p.fast.sigmoid)
 
     def slope_error(self, p: Precision, x: Array) -> Array:
         # Every framework takes the slope from the stored output, as `y * (1 - y)`.

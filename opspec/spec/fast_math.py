@@ -64,6 +64,11 @@ class FastMath:
         """Absolute: the error of `tanh.approx`, or of a quotient of exponentials."""
         return np.maximum(_TANH * _size(np.tanh(x)), _TANH_BY_EXP) if self.allowed else 0.0
 
+    @property
+    def sigmoid(self) -> float:
+        """Absolute, as one half plus a rational function, which loses a small result's digits."""
+        return self.allowed * 2 * _ULP
+
     def sine(self, x: Any) -> Any:
         """Absolute, for `sin(x)` or `cos(x)`. Past pi, the rounding of `x / (2 pi)` joins in."""
         if not self.allowed:
