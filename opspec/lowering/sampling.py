@@ -94,7 +94,7 @@ def _tap(pixel: Symbol, weight: Symbol, size: int) -> tuple[Symbol, Symbol]:
 def _antialiased(weigh: Filter, a: Given) -> Symbol:
     if a.align_corners:
         raise NotSpelled
-    y = a.x
+    y: Symbol = a.x
     for axis, scale in ((3, a.scales_w), (2, a.scales_h)):
         if (size := a.y.shape[axis]) != y.shape[axis]:
             y = resampled(

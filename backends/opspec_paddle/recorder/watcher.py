@@ -109,7 +109,8 @@ class _Watcher:
         yield paddle._C_ops, _CUSTOM, self._wrap(getattr(paddle._C_ops, _CUSTOM), _CUSTOM, None)
         for name in _METHODS:
             translator = found.pop(f"Tensor.{name}", None)
-            yield paddle.Tensor, name, self._wrap(getattr(paddle.Tensor, name), name, translator)
+            wrapper = self._wrap(getattr(paddle.Tensor, name), name, translator)
+            yield paddle.Tensor, name, _as_method(wrapper)
         for path, translator in found.items():
             module, dot, name = path.rpartition(".")
             if dot:
@@ -149,33 +150,41 @@ class _Watcher:
     def _wrap(
         self, function: Any, name: str, translator: Translator | None, is_kernel: bool = True
     ) -> Callable[..., Any]:
-        recording, taken = self.recording, self.autodiff.taken
+        """No closure: thousands of those would set off a full garbage collection."""
+        return partial(self._call, function, name, translator, is_kernel)
+
+    def _call(
+        self,
+        function: Any,
+        name: str,
+        translator: Translator | None,
+        is_kernel: bool,
+        /,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Any:
+        recording = self.recording
+        if not recording.listening or not paddle.in_dynamic_mode():
+            return function(*args, **kwargs)
+        original = partial(self._run, function, name)
+        with recording.paused():
+            shown = self.function or _function_name(name, args, kwargs)
+            sighting = _translate(translator, args, kwargs)
+            self.added_axes = list(args[1]) if name == "unsqueeze" and _is_list(args[1:2]) else []
+            if sighting and (seen := recording.see(sighting, shown)):
+                return self._observe(sighting, seen, original(*args, **kwargs))
+            if is_kernel and recording.concerns(tensors_in([*args, *kwargs.values()])):
+                lowered = Lowered(recording, name, shown, args, kwargs)
+                return lowered.record(original, self.autodiff.taken)
+        with replaced(self, "function", shown if name == LOSS else self.function):
+            return function(*args, **kwargs)
+
+    def _run(self, function: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        """With a stand-in for each output whose arriving gradient is listened to."""
+        taken = self.autodiff.taken
         in_place = (name.endswith("_") and not name.endswith("__")) or name == "_setitem_dygraph"
-
-        def original(*args: Any, **kwargs: Any) -> Any:
-            if recording.listening:  # it is left to the kernels inside
-                return function(*args, **kwargs)
-            own = [x if in_place and not at else taken(x) for at, x in enumerate(args)]
-            return function(*own, **{key: taken(x) for key, x in kwargs.items()})
-
-        def wrapper(*args: Any, **kwargs: Any) -> Any:
-            if not recording.listening or not paddle.in_dynamic_mode():
-                return function(*args, **kwargs)
-            run = partial(original, *args, **kwargs)
-            with recording.paused():
-                shown = self.function or _function_name(name, args, kwargs)
-                sighting = _translate(translator, args, kwargs)
-                self.added_axes = (
-                    list(args[1]) if name == "unsqueeze" and _is_list(args[1:2]) else []
-                )
-                if sighting and (seen := recording.see(sighting, shown)):
-                    return self._observe(sighting, seen, run())
-                if is_kernel and recording.concerns(tensors_in([*args, *kwargs.values()])):
-                    return Lowered(recording, name, shown, args, kwargs).record(original, taken)
-            with replaced(self, "function", shown if name == LOSS else self.function):
-                return run()
-
-        return wrapper
+        own = [x if in_place and not at else taken(x) for at, x in enumerate(args)]
+        return function(*own, **{key: taken(x) for key, x in kwargs.items()})
 
     def _observe(self, sighting: Sighting, seen: Seen, result: Any) -> Any:
         if gradients := self.recording.observe(sighting, seen, result):
@@ -185,6 +194,10 @@ class _Watcher:
             if is_followed(y):
                 watch_op(sighting, y, gradients)
         return result
+
+
+def _as_method(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args, **kwargs: function(*args, **kwargs)
 
 
 def _is_list(values: tuple[Any, ...]) -> bool:

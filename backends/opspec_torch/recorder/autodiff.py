@@ -1,5 +1,6 @@
 """Listen to the gradients of parameters, inputs and outputs, without changing autograd's graph."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -17,7 +18,7 @@ class TorchAutodiff(Autodiff):
         self._hooks = ExitStack()
         # Outputs are marked on autograd's own nodes, which frees both together.
         self._key = object()
-        self._earliest: int | None = None
+        self._earliest = math.inf  # the number of the first node made after an output
         self._leaves: list[Any] = []  # a leaf's node lives only while something holds it
 
     def close(self) -> None:
@@ -29,19 +30,20 @@ class TorchAutodiff(Autodiff):
 
     def made_by(self, tensor: Any) -> str | None:
         node: Any = getattr(tensor, "grad_fn", None)
-        return node.name() if isinstance(node, torch.autograd.function.BackwardCFunction) else None
+        is_custom = isinstance(node, torch.autograd.function.BackwardCFunction)
+        return type(node).__name__ if is_custom else None
 
     def on_total(self, tensor: Tensor, listener: Listener) -> None:
         self._hooks.callback(tensor.register_hook(partial(_tell, listener)).remove)
 
     def on_arrival(self, tensor: Tensor, listener: Listener, *, used_before: bool) -> None:
         base, now = tensor._base, torch._C._autograd._get_sequence_nr()
-        self._earliest = now if self._earliest is None else self._earliest
+        self._earliest = min(now, self._earliest)
         # Once a view is written to, its gradient goes straight to its base.
         whole = base is not None and base.numel() == tensor.numel() and base.requires_grad
         same = base is not None and whole and base.is_contiguous() and tensor.is_contiguous()
         for x in (tensor, base) if same and base is not None else (tensor,):
-            node, slot = get_gradient_edge(x)[:2]
+            node, slot = _edge(x)
             self._leaves += [node] * x.is_leaf
             marks = node.metadata.setdefault(self._key, {})
             if x is tensor or slot not in marks:
@@ -50,14 +52,14 @@ class TorchAutodiff(Autodiff):
     @contextmanager
     def arriving(self, roots: Sequence[Any], grads: Sequence[Any]) -> Iterator[None]:
         """For one backward pass. A hook on an output would also hear its uses inside the model."""
-        edges = [(get_gradient_edge(x) if isinstance(x, Tensor) else x)[:2] for x in roots]
+        edges = list(map(_edge, roots))
         for (node, slot), grad in zip(edges, grads, strict=False):
             if mark := node.metadata.get(self._key, {}).get(slot):
                 _tell(mark[1], grad)
         pending = [node for node, _ in edges]
         visited = set(pending)
         with ExitStack() as hooks:
-            for node in pending if self._earliest is not None else ():
+            for node in pending:
                 for place, (source, slot) in enumerate(node.next_functions):
                     if source is None:
                         continue
@@ -68,6 +70,11 @@ class TorchAutodiff(Autodiff):
                         visited.add(source)
                         pending.append(source)
             yield
+
+
+def _edge(x: Any) -> tuple[Any, int]:
+    """The node that takes the gradient of a tensor or an edge, and in which of its slots."""
+    return (get_gradient_edge(x) if isinstance(x, Tensor) else x)[:2]
 
 
 def _tell(listener: Listener, grad: Tensor | None) -> None:
