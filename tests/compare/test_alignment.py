@@ -66,7 +66,7 @@ REWRITES = {
         lambda x: conv(norm(conv(x)).relu(), V),
         lambda x: conv(folded(x).relu(), V),
         lambda x: conv(folded(x, eps=1e-3).relu(), V),
-        "weights",
+        "attribute",
     ),
     "separate bias": (
         lambda x: conv(x, W, BIAS).relu(),
@@ -78,7 +78,7 @@ REWRITES = {
         lambda x: conv(F.hardswish(conv(x)), V),
         lambda x: conv((y := conv(x)) * F.relu6(y + 3) / 6, V),
         lambda x: conv((y := conv(x)) * F.relu(y + 3).clamp(max=4) / 6, V),
-        "wiring",
+        "function",
     ),
     "fused activation": (
         lambda x: F.leaky_relu(F.batch_norm(conv(x), MEAN, VAR, None, BIAS), 0.1),
@@ -86,7 +86,7 @@ REWRITES = {
             conv(x), None, BIAS, MEAN, VAR, training=False, activation_param=0.1
         )[0],
         lambda x: opspec.inplace_abn(conv(x), None, BIAS, MEAN, VAR, training=False)[0],
-        "wiring",
+        "attribute",
     ),
     "pool before relu": (
         lambda x: conv(F.max_pool2d(conv(x).relu(), 2), V),
@@ -98,7 +98,7 @@ REWRITES = {
         lambda x: torch.cat(branches(x, 1), 1).sigmoid(),
         lambda x: torch.cat(branches(x, -1), 1).sigmoid(),
         lambda x: torch.cat(branches(x, -1)[::-1], 1).sigmoid(),
-        "outside",
+        "wiring",
     ),
     "two outputs": (
         lambda x: branches(x, 1),
@@ -116,13 +116,13 @@ REWRITES = {
         lambda x: F.linear(conv(x).flatten(1), HEAD),
         lambda x: F.linear(conv(x).permute(0, 2, 3, 1).flatten(1), NHWC_HEAD),
         lambda x: F.linear(conv(x).permute(0, 2, 3, 1).flatten(1), HEAD),
-        "outside",
+        "wiring",
     ),
     "masked attention": (
         lambda x: attention(x, 1 / 64),
         lambda x: attention(x / 3, 9 / 64),
         lambda x: attention(x, 1.001 / 64),
-        "outside",
+        "attribute",
     ),
     "a difference that zero weights hide": (
         lambda x: conv(conv(x).relu(), W * 0, BIAS),
@@ -143,6 +143,12 @@ def test_a_rewrite_is_rounding_and_a_slip_in_it_is_not(name, compare_models):
         assert result.code == 1 and result.found[0][0] == kind, result.text
 
 
+@pytest.mark.parametrize("name", REWRITES)
+def test_so_it_is_without_a_graph(name, compare_models, no_graph):
+    plain, *others, _ = REWRITES[name]
+    assert [compare_models(Model(plain), Model(other), X).code for other in others] == [0, 1]
+
+
 def test_other_dtypes_are_each_judged_by_their_own_bounds(compare_models):
     def model(dtype):
         return Model(lambda x: conv(conv(x.to(dtype), W.to(dtype)).tanh(), V.to(dtype)))
@@ -150,7 +156,6 @@ def test_other_dtypes_are_each_judged_by_their_own_bounds(compare_models):
     result = compare_models(model(torch.float64), model(torch.bfloat16), X)
     assert result.code == 0, result.text
     assert "float64 against bfloat16" in result.text
-    assert "where rounding is large enough to hide a mistake" in result.text
 
 
 def test_an_overflow_on_one_side_is_not_rounding(compare_models):

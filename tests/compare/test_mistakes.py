@@ -112,25 +112,21 @@ MISTAKES = {
         "act2",
         "only in A, between bn2 and conv3",
     ),
-    "other activation": (sets("a2", paddle.nn.ReLU()), "wiring", "act2", "and B runs relu"),
-    "no residual": (sets("join", lambda x, y: y), "wiring", "add #1", "A runs add"),
+    "other activation": (sets("a2", paddle.nn.ReLU()), "wiring", "act2", "hswish against relu"),
+    "no residual": (sets("join", lambda x, y: y), "wiring", "add #1", "add runs only in A"),
     "extra softmax": (sets("finish", paddle.nn.Softmax()), "wiring", "softmax #1", "only in B"),
     "norm in training": (lambda port: port.n2.train(), "attribute", "bn2", "training in B"),
     "dropout in training": (lambda port: port.drop.train(), "attribute", "drop", "only in B"),
-    "outside": (
-        sets("gate", hardsigmoid_of_slope(0.167)),
-        "outside",
-        "global_avg_pool2d #1",
-        "between add #1 and global_avg_pool2d #1, A runs hardsigmoid (gate), mul",
-    ),
-    "after the last op": (sets("finish", lambda y: y * 2), "outside", "the output", "scaled by 2"),
+    "slope": (sets("gate", hardsigmoid_of_slope(0.167)), "attribute", "gate", "against 0.167"),
+    "after the last op": (sets("finish", lambda y: y * 2), "attribute", "mul #2", "twice A's"),
 }
 
 
 def test_the_faithful_port_is_only_rounding(models, compare_models):
     result = compare_models(*models, X, labels=LABELS)
     assert (result.code, result.report["verdict"]) == (0, "rounding"), result.text
-    assert "A: 2 calls outside the spec: hardsigmoid x1, mul x1" in result.text
+    assert "the gradients of 14 parameters compared" in result.text
+    assert result.report["unchecked"] == []
 
 
 @pytest.mark.parametrize("name", MISTAKES)
@@ -140,6 +136,15 @@ def test_a_mistake_is_named_at_its_layer(name, models, compare_models):
     result = compare_models(*models, X)
     assert (result.code, set(result.found)) == (1, {(kind, layer)}), result.text
     assert words in result.message
+
+
+@pytest.mark.parametrize("name", [None, "eps", "transposed", "no activation", "extra softmax"])
+def test_traces_that_hold_no_graph_are_aligned_call_by_call(name, models, compare_models, no_graph):
+    if name:
+        MISTAKES[name][0](models[1])
+    result = compare_models(*models, X, labels=LABELS)
+    assert result.found[:1] == ([MISTAKES[name][1:3]] if name else []), result.text
+    assert "pairs of calls aligned" in result.text
 
 
 @pytest.mark.parametrize(
@@ -177,7 +182,6 @@ def test_independent_mistakes_are_all_listed_in_order(models, compare_models):
         MISTAKES[name][0](models[1])
     result = compare_models(*models, X)
     assert result.found == [("attribute", "pool"), ("attribute", "bn2"), ("weights", "fc1")]
-    assert "the wiring after pool" in result.text
 
 
 def test_a_kernel_fault_names_its_side(models, compare_models, monkeypatch):
@@ -191,8 +195,8 @@ def test_a_kernel_fault_names_its_side(models, compare_models, monkeypatch):
 @pytest.mark.parametrize(
     ("join", "layer", "words"),
     [
-        (lambda x, branch: branch + x.detach(), "pool", "the gradient that reaches it"),
-        (lambda x, branch: branch.detach() + x, "conv3", "weight gets no gradient in B"),
+        (lambda x, branch: branch + x.detach(), "pool", "detached before add #1, only in B"),
+        (lambda x, branch: branch.detach() + x, "conv3", "detached before add #1, only in B"),
     ],
 )
 def test_a_detach_shows_in_the_backward_pass(join, layer, words, models, compare_models):

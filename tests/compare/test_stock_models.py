@@ -30,7 +30,7 @@ def test_eval_mode_is_only_rounding(name, compare_models):
     result = compare_models(port.eval(), stock, images(2, 3, 32, 32))
     assert (result.code, result.found, result.report["notes"]) == (0, [], []), result.text
     assert 0 < result.report["largest_share"] <= 1
-    assert "no counterpart" not in result.text
+    assert "1 of 1 result the same" in result.text
 
 
 @pytest.mark.parametrize(("name", "norms"), [("resnet18", 20), ("mobilenet_v3", 34)])
@@ -38,9 +38,8 @@ def test_training_names_the_biased_variance_and_nothing_else(name, norms, compar
     result = compare_models(*build(name), images(4, 3, 48, 48), labels=np.arange(4))
     assert result.code == 1
     assert [kind for kind, _ in result.found] == ["convention"] * norms, result.text
-    assert result.message.startswith("B (paddle 3")
-    assert "stores the biased running variance" in result.message
-    assert "incoming gradients compared" in result.text
+    assert result.message.startswith("B stores the biased running variance")
+    assert "parameters compared" in result.text
 
 
 def test_the_biased_variance_can_be_accepted(compare_models):

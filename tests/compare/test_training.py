@@ -63,20 +63,19 @@ def test_the_loss_is_named_before_the_gradients_that_it_spoils(compare):
     assert result.found[0] == ("attribute", "the loss"), result.text
 
 
-def test_a_sum_that_is_divided_again_is_only_a_note(compare):
+def test_a_sum_that_is_divided_again_is_the_same_loss(compare):
     result = compare(
         lambda *args: OURS.cross_entropy(*args).backward(),
         lambda *args: (THEIRS.cross_entropy(*args, reduction="sum") / 4).backward(),
     )
     assert result.code == 0, result.text
-    assert "with the same gradients" in result.report["notes"][0]
+    assert "2 of 2 results the same" in result.text
 
 
-def test_a_loss_that_cannot_be_compared_is_listed_on_both_sides(compare):
+def test_a_loss_that_only_one_side_has_is_listed(compare):
     result = compare(torch.nn.CrossEntropyLoss(), paddle.nn.CrossEntropyLoss(reduction="none"))
     assert result.code == 0, result.text
-    assert "A: 1 call with no counterpart: cross_entropy #1" in result.text
-    assert "B: 1 call outside the spec: cross_entropy(reduction=none) x1" in result.text
+    assert "the loss of A, as B has none to go with it" in result.report["unchecked"]
 
 
 @pytest.mark.parametrize(
