@@ -96,7 +96,7 @@ def test_a_baseline_brings_its_settings_and_refuses_others(command, baseline):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 2}, "format 2"),
+        ({"format": 3}, "format 3"),
         ({"inputs": "other"}, "other weights or data"),
         ({"backends": {"numpy": {}}}, "backends.numpy.versions: is missing"),
     ],

@@ -46,6 +46,10 @@ def resnet(
     optimizer: Annotated[
         str | None, _option("momentum adds weight decay and a falling rate.", "sgd|momentum")
     ] = None,
+    dtype: Annotated[
+        str | None,
+        _option("mixed keeps float32 weights beside bfloat16.", "float32|bfloat16|mixed"),
+    ] = None,
     lr: Annotated[float | None, _option("Learning rate. Default: 0.01.", "RATE")] = None,
     seed: Annotated[int | None, _option("Seeds the weights and the data. Default: 0.")] = None,
     mode: Annotated[
@@ -114,6 +118,7 @@ def resnet(
         "optimizer": optimizer,
         "lr": lr,
         "seed": seed,
+        "dtype": dtype,
     }
     given = {name: value for name, value in options.items() if value is not None}
     request = Request(

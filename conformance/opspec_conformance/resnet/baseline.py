@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from annotated_types import MinLen
@@ -22,14 +22,15 @@ from opspec_conformance.resnet.results import (
 from opspec_conformance.resnet.settings import Settings
 from opspec_conformance.resnet.training import Results
 
-KIND, FORMAT = "resnet baseline", 1
+KIND, FORMAT = "resnet baseline", 2
 MAX_BYTES = 16 << 20
 
 
 def digest(arrays: Iterable[Array]) -> str:
     hashed = hashlib.sha256()
     for array in arrays:
-        hashed.update(np.ascontiguousarray(array, array.dtype.newbyteorder("<")).data)
+        bits = array.view(f"u{array.itemsize}")  # bfloat16 has no buffer of its own
+        hashed.update(np.ascontiguousarray(bits, bits.dtype.newbyteorder("<")).data)
     return hashed.hexdigest()[:12]
 
 
@@ -72,7 +73,10 @@ class Baseline:
     backends: Annotated[dict[str, Record], MinLen(1)] = field(default_factory=dict)
 
     def save(self, path: Path) -> None:
-        document = {"kind": KIND, "format": FORMAT} | asdict(self)
+        document: dict[str, Any] = {"kind": KIND, "format": FORMAT} | asdict(self)
+        if self.settings.dtype == "float32":  # which an earlier opspec can read too
+            document["format"] = 1
+            del document["settings"]["dtype"]
         write_text(path, documents.dumps(document, indent=1) + "\n")
 
     def record_for(self, backend: str, alone: bool) -> Record:

@@ -45,7 +45,8 @@ class LockStep:
         self.accepted: set[tuple[str, str]] = set()  # as (op, tensor)
         self.training = self.step != EVAL
         self.trace: Watched = self.trainer.watch(self.state, self.batch, self.training)
-        self._values = self.state.parameters | self.state.statistics | self.trace.outputs
+        held = self.trainer.held(self.state, self.batch)
+        self._values = held.parameters | held.statistics | self.trace.outputs
         self._values |= {"images": self.batch.images, "labels": self.batch.labels}
 
     def judge(self, pair: Comparison) -> list[Found]:

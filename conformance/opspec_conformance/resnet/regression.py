@@ -13,6 +13,7 @@ import numpy as np
 from opspec import BackendError, Ops, Unsupported
 from opspec.runtime.trees import leaves
 from opspec.spec.distances import distance, norm, same_bits
+from opspec.spec.dtypes import round_to
 from opspec_conformance.engine.execute import RanEagerly
 from opspec_conformance.engine.outcome import Status
 from opspec_conformance.formats.casefile import save_call
@@ -48,7 +49,8 @@ class Experiment:
 
     def batch(self, step: Step) -> Batch:
         number = step if isinstance(step, int) else self.settings.steps + 1
-        return make_batch(self.dataset, self.settings, number)
+        batch = make_batch(self.dataset, self.settings, number)
+        return batch._replace(images=round_to(batch.images, self.settings.activation_dtype))
 
     @cached_property
     def whole_step(self) -> WholeStep:
@@ -108,6 +110,12 @@ class Regression:
                 with self._guard(lane, 1):
                     self._check_whole_step(lane)
             lane.pair.graph_proved = lane.trainer.graph_proved
+            if (
+                dtype := self.experiment.settings.activation_dtype
+            ) != "float32" and not lane.unchanged_by_watching:
+                lane.pair.not_checked.append(
+                    f"the {dtype} step with nothing watched, whose bits differ"
+                )
             if lane.running and not self.eager.running and lane is not self.eager:
                 lane.pair.not_checked.append(f"the steps after {self.eager.trainer.name} stopped")
 

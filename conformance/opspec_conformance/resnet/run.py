@@ -64,9 +64,13 @@ def run(
     show_progress: ShowProgress = lambda stage, done, total: None,
 ) -> ResNetReport:
     old = read_baseline(request.baseline) if request.baseline else None
-    modes = _choose_modes({name: worker.start() for name, worker in backends.items()}, request)
+    profiles = {name: worker.start() for name, worker in backends.items()}
+    modes = _choose_modes(profiles, request)
     experiment = prepare(request, old.settings if old else None)
     settings = experiment.settings
+    for name, profile in profiles.items():
+        for dtype in {"float32", settings.activation_dtype} - {*profile.dtypes}:
+            raise InputError(f"the network trains in {dtype}, which {name} does not declare")
     report = ResNetReport(settings, request.weights or "seeded", str(request.data or "seeded"))
     if experiment.dataset and (split := experiment.dataset.split):
         report.notes.append(f"the data is in splits, so only {split} was used")
@@ -156,9 +160,6 @@ def _choose_modes(profiles: dict[str, Profile], request: Request) -> dict[str, l
     for mode in request.modes:
         if mode not in known:
             raise InputError(unknown_name("mode", mode, known))
-    for name, profile in profiles.items():
-        if "float32" not in profile.dtypes:
-            raise InputError(f"the network trains in float32, which {name} does not declare")
     if request.modes:
         return {name: [m for m in modes if m in request.modes] for name, modes in offered.items()}
     return {

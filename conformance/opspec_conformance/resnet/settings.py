@@ -9,6 +9,7 @@ from opspec.files import InputError
 DEPTHS = (18, 34, 50, 101, 152)
 VARIANTS = ("classic", "all-ops")
 OPTIMIZERS = ("sgd", "momentum")
+DTYPES = ("float32", "bfloat16", "mixed")
 FULL = {"depth": 50, "batch": 8, "size": 224, "steps": 10}
 
 MAX_PIXELS = 64 * 224 * 224
@@ -30,11 +31,12 @@ class Settings:
     optimizer: str = "sgd"
     lr: float = 0.01
     seed: int = 0
+    dtype: str = "float32"
 
     def __post_init__(self) -> None:
         if self.depth not in DEPTHS:
             raise InputError(f"--depth is one of {', '.join(map(str, DEPTHS))}; got {self.depth}")
-        for name, known in (("variant", VARIANTS), ("optimizer", OPTIMIZERS)):
+        for name, known in (("variant", VARIANTS), ("optimizer", OPTIMIZERS), ("dtype", DTYPES)):
             if getattr(self, name) not in known:
                 raise InputError(unknown_name(name, str(getattr(self, name)), known))
         for name, least in _LEAST.items():
@@ -58,6 +60,14 @@ class Settings:
             )
 
     @property
+    def activation_dtype(self) -> str:
+        return "bfloat16" if self.dtype == "mixed" else self.dtype
+
+    @property
+    def parameter_dtype(self) -> str:
+        return "float32" if self.dtype == "mixed" else self.dtype
+
+    @property
     def momentum(self) -> float:
         return 0.9 if self.optimizer == "momentum" else 0.0
 
@@ -73,6 +83,9 @@ class Settings:
     def describe(self) -> str:
         variant = "" if self.variant == "classic" else f" ({self.variant})"
         variant += "" if self.width == 64 else f" of width {self.width}"
+        variant += {"float32": "", "mixed": " in mixed precision"}.get(
+            self.dtype, f" in {self.dtype}"
+        )
         return (
             f"ResNet-{self.depth}{variant}, {self.classes} classes, batch {self.batch}, "
             f"{self.size}x{self.size}, {self.steps} step{'s' * (self.steps != 1)} of "

@@ -52,7 +52,8 @@ def first_state(network: Network, weights: Arrays, settings: Settings) -> State:
     parameters = {name: weights[name] for name in network.parameters}
     # A velocity of zeros gives SGD's first step, and one graph then serves every step.
     velocity = {name: np.zeros_like(w) for name, w in parameters.items() if settings.momentum}
-    return State(parameters, {name: weights[name] for name in network.statistics}, velocity)
+    statistics = {name: weights[name] for name in network.statistics}
+    return State(parameters, statistics, velocity).astype(settings.parameter_dtype)
 
 
 class Trainer:
@@ -63,6 +64,16 @@ class Trainer:
         self.name = mode or FRAMEWORKS.get(ops.backend.framework or "", Framework).eager_mode
         self.graph_proved = False
         self._compiled: dict[tuple[str, str], Callable[..., Any]] = {}
+
+    def held(self, state: State, batch: Batch) -> State:
+        """What the layers get. In mixed precision, all but the norms get a narrowed copy."""
+        dtype = batch.images.dtype
+        if dtype == state.parameters["fc.weight"].dtype:
+            return state
+        layers = (layer for layer in self.network.layers if not layer.statistics)
+        names = [name for layer in layers for name in layer.parameters]
+        narrowed = {name: state.parameters[name].astype(dtype) for name in names}
+        return state._replace(parameters=state.parameters | narrowed)
 
     def step(self, state: State, batch: Batch, rate: float) -> Stepped:
         ops, layers = self.ops, self.network.layers
@@ -82,8 +93,21 @@ class Trainer:
             )
             return loss, logits, gradients, [parameters, statistics, velocity]
 
-        lr = np.asarray(rate, batch.images.dtype)
-        loss, logits, gradients, new = self._call(train, batch, list(state), lr)
+        def differentiate(images: Any, labels: Any, old: list[Tensors]) -> Any:
+            return differentiated(old[0], {**old[1], "images": images, "labels": labels})
+
+        def update(images: Any, labels: Any, old: list[Tensors], grads: Tensors, lr: Any) -> Any:
+            return ops.sgd_step(old[0], grads, old[1], lr=lr, momentum=momentum, weight_decay=decay)
+
+        lr = np.asarray(rate, state.parameters["fc.weight"].dtype)
+        if (held := self.held(state, batch)) is state:
+            loss, logits, gradients, new = self._call(train, batch, list(state), lr)
+        else:
+            (loss, logits, statistics), narrow = self._call(differentiate, batch, list(held[:2]))
+            gradients = {name: gradient.astype(lr.dtype) for name, gradient in narrow.items()}
+            old = [state.parameters, state.velocity]
+            parameters, velocity = self._call(update, batch, old, gradients, lr)
+            new = [parameters, statistics, velocity]
         state = State(*new)
         results = {split_name(name): state.statistics[name] for name in self.network.statistics}
         results |= {("fc", "y"): logits, ("loss", "y"): loss}
@@ -102,7 +126,8 @@ class Trainer:
             outputs = forward(ops, layers, given, False)[0]
             return outputs["fc"], outputs["loss"]
 
-        logits, loss = self._call(predict, batch, state.parameters | state.statistics)
+        held = self.held(state, batch)
+        logits, loss = self._call(predict, batch, held.parameters | held.statistics)
         return Stepped(state, {}, {("fc", "y"): logits, ("loss", "y"): loss})
 
     def watch(self, state: State, batch: Batch, training: bool) -> Watched:
@@ -129,7 +154,7 @@ class Trainer:
 
         taps = [np.broadcast_to(batch.images.dtype.type(0), shape) for shape in shapes.values()]
         function = watch_training if training else watch_eval
-        return Watched(*self._call(function, batch, list(state[:2]), *taps))
+        return Watched(*self._call(function, batch, list(self.held(state, batch)[:2]), *taps))
 
     def place(self, arrays: Any) -> Any:
         # Copies, as a backend may share memory with an array and then write to it.
