@@ -226,7 +226,7 @@ def around(act):
     [
         (F.silu, 1.0, 0, "within the bound of what the other side runs"),
         (F.silu, 1.001, 1, "its result is wrong"),
-        (F.silu, 2.0, 2, "outside the spec"),
+        (F.silu, 2.0, 1, "its result is wrong"),
         (lambda x: scaled_silu(x, 1.0), 1.0, 0, "the replay goes on from A's results"),
         (lambda x: scaled_silu(x, 1.0), 2.0, 1, "factor 1.0 against 2.0"),
         (lambda x: scaled_silu(x.relu(), 1.0), 1.0, 1, "relu runs only in A"),

@@ -75,9 +75,13 @@ class Comparison:
         for goal in sorted([*arguments, *goals], key=lambda x: b.position[x.b.symbol]):
             self._settle(goal)
         self._look_behind_zeros()
-        self.findings += self.repairs.findings
+        judged = list(opaque.lone_results(self.matcher, self._opaque, auditor))
+        places = {x for found in judged for x in (found.a, found.b)} - {None}
+        self.findings += [
+            x for x in self.repairs.findings if x.kind != UNDECIDED or not places & {x.a, x.b}
+        ]
+        self.findings += judged
         self.findings += attributes.hidden_by_results(self.matcher)
-        self.findings += opaque.lone_results(self.matcher, self._opaque, auditor)
         for model, ends, others in zip(self.models, outputs, losses, strict=True):
             self.findings += self._unpaired(model, ends, others)
         self._account()
@@ -153,7 +157,11 @@ class Comparison:
             yield Finding(UNDECIDED, message)
         unseen = [x for x in model.side.trace.summary.unseen if not x.startswith(_OF_A_GRADIENT)]
         if unseen or not outputs:
-            what = listed(unseen) if unseen else "the model's result"
+            what = (
+                listed([x if " " in x else f"output {x}" for x in unseen])
+                if unseen
+                else "the model's result"
+            )
             advice = "return tensors, alone or in a container, from a call of the model"
             yield Finding(UNDECIDED, f"{what} of {model.label} was not seen: {advice}")
         if any(end not in taken for end in losses):

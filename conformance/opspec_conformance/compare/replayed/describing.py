@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from opspec.graph.symbols import Symbol
+from opspec_conformance.compare.replayed.closeness import are_equal
 from opspec_conformance.compare.replayed.findings import Finding
 from opspec_conformance.compare.replayed.model import NoValue, is_view, size
 from opspec_conformance.compare.replayed.stretch import Part, Stretch
@@ -68,5 +69,6 @@ def _effect(stretch: Stretch) -> str:
     except NoValue:
         return "cannot be computed on one side"
     if ours.size == theirs.size and stretch.layout.shape == theirs.shape:
-        theirs = stretch.layout.undo(theirs, ours.shape)
+        undone = stretch.layout.undo(theirs, ours.shape)
+        theirs = theirs if are_equal(ours, undone) else undone
     return explain(ours, theirs)

@@ -102,8 +102,9 @@ def agreement(matcher: Matcher, goal: Goal) -> Layout | None:
             return None
         layout = layouts.closest(ours, theirs)[0]
         stretch = matcher.stretch(a, b, layout)
-        is_rounding = not matcher.is_in_doubt(stretch) and matcher.slack.explains(stretch)
-        if not (is_rounding or is_lost_in_float64(stretch)):
+        if is_lost_in_float64(stretch):
+            return layouts.fitting(a.shape, b.shape)[0]
+        if matcher.is_in_doubt(stretch) or not matcher.slack.explains(stretch):
             return None
     return layout if is_usual(matcher, layout, goal) else None
 
