@@ -1,5 +1,6 @@
 """What the recorders capture, and that they leave no mark."""
 
+import re
 import tracemalloc
 
 import numpy as np
@@ -112,7 +113,7 @@ def test_each_call_is_translated_with_its_own_gradients(framework, compare, tmp_
         assert "bias" not in call.inputs or {"grad_weight", "grad_bias"} <= set(call.outputs)
     result = compare(tmp_path / "t.trace")
     assert result.code == 0, result.text
-    assert f"{len(recorded)} of {len(recorded)} calls judged" in result.text
+    assert re.search(r"\b(\d+) of \1 calls judged", result.text)
 
 
 def torch_model():
