@@ -1,7 +1,7 @@
 """How far rounding has moved the two sides apart, and how much further other code may move them.
 
 Code outside the spec has no bound, so this is the one place where a verdict rests on a rule of
-thumb. docs/comparing.md states it.
+thumb. docs/replay.md states it.
 """
 
 from collections import deque
