@@ -42,7 +42,8 @@ def report_on(
 ) -> CompareReport:
     """`dtype` is the type in which plain arrays were computed."""
     labelled = dict(zip("AB", sources, strict=False))
-    others = {label: Path(x) for label, x in labelled.items() if _is_other(x)}
+    paths = {label: Path(x) for label, x in labelled.items() if not isinstance(x, Trace)}
+    others = {k: x for k, x in paths.items() if x.suffix.lower() in (".onnx", *SUFFIXES)}
     if len(others) == len(sources):
         first = next(iter(others.values()))
         raise InputError(
@@ -71,10 +72,6 @@ def report_on(
         for side in () if auditor.backend else sides.values():
             judge_optimised(side, auditor, report)
         return report.in_order()
-
-
-def _is_other(source: Source) -> bool:
-    return not isinstance(source, Trace) and Path(source).suffix.lower() in (".onnx", *SUFFIXES)
 
 
 def _opened(label: str, source: Source, stack: ExitStack, name: Path = Path("a trace")) -> Side:

@@ -39,15 +39,15 @@ def hidden_by_results(matcher: Matcher) -> Iterator[Finding]:
             text, causes = attribute_in_words(name, ours, theirs)
             if name != "eps" and updates:
                 kind = "convention" if name == "unbiased" else "attribute"
-                yield Finding(kind, text, a, b, causes=causes)
+                yield Finding(kind, text, (a, b), causes=causes)
             elif not matcher.matches[b].forced:
-                yield Finding(NOTE, f"{text}, which changes nothing in this run", a, b)
+                yield Finding(NOTE, f"{text}, which changes nothing in this run", (a, b))
         for name in op_of(a).state if updates else ():
             ours, theirs = (root(_input(x, name)) for x in (a, b))
             if matcher.a.is_weight(ours) and matcher.b.is_weight(theirs):
                 arrays = matcher.a.stored(ours), matcher.b.stored(theirs)
                 if not same_weights(*map(np.ravel, arrays)):
-                    yield Finding("weights", f"{name} {explain(*arrays)}", a, b)
+                    yield Finding("weights", f"{name} {explain(*arrays)}", (a, b))
 
 
 def hidden_by_zeros(matcher: Matcher, seen: set[Symbol]) -> Iterator[Goal]:

@@ -23,7 +23,7 @@ def sample(array: Array, count: int = _SAMPLE) -> Array:
 def places(size: int, count: int) -> Array:
     if size <= count:
         return np.arange(size)
-    return (np.arange(count) * (math.sqrt(5) - 1) / 2 % 1 * size).astype(np.intp)
+    return np.asarray(np.arange(count) * (math.sqrt(5) - 1) / 2 % 1 * size, np.intp)
 
 
 def typical(array: Array) -> float:

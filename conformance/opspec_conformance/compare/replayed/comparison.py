@@ -76,9 +76,9 @@ class Comparison:
             self._settle(goal)
         self._look_behind_zeros()
         judged = list(opaque.lone_results(self.matcher, self._opaque, auditor))
-        places = {x for found in judged for x in (found.a, found.b)} - {None}
+        places = {x for found in judged for x in found.at} - {None}
         self.findings += [
-            x for x in self.repairs.findings if x.kind != UNDECIDED or not places & {x.a, x.b}
+            x for x in self.repairs.findings if x.kind != UNDECIDED or places.isdisjoint(x.at)
         ]
         self.findings += judged
         self.findings += attributes.hidden_by_results(self.matcher)
@@ -110,10 +110,12 @@ class Comparison:
         if layout := agreement(matcher, goal):
             self.findings += self._despite_agreement(goal, layout)
         elif goal.a.title == THE_LOSS and (forms := other_losses(*(m.side for m in self.models))):
-            self.findings.append(Finding("attribute", forms, goal.a.symbol, layer=THE_LOSS))
+            self.findings.append(Finding("attribute", forms, (goal.a.symbol, None), layer=THE_LOSS))
         elif other := self._other_output(goal):
             message = f"B returns here what A returns as {other.title}: they are in another order"
-            self.findings.append(Finding("wiring", message, goal.a.symbol, layer=goal.a.title))
+            self.findings.append(
+                Finding("wiring", message, (goal.a.symbol, None), layer=goal.a.title)
+            )
         else:
             known = len(self.repairs.findings)
             self.repairs.settle(goal)
@@ -130,7 +132,7 @@ class Comparison:
         yield from non_finite(self.matcher, goal)
         if goal.a.node.op == OUTPUT and (a.shape != b.shape or not layout.keeps_order):
             message = f"it is arranged differently, as {list(a.shape)} against {list(b.shape)}"
-            yield Finding(NOTE, message, a, b, layer=goal.a.title)
+            yield Finding(NOTE, message, (a, b), layer=goal.a.title)
         stretch = self.matcher.stretch(a, b, layout)
         is_long = max(part.length for part in stretch.parts) > LONGEST_WITH_SLACK
         if is_long and any("16" in leaf.dtype for _, leaf in rounded_tensors(stretch)):
@@ -138,7 +140,7 @@ class Comparison:
                 "the two sides share no value on a long way to it, where rounded weights could "
                 "hide a mistake: record both in float32"
             )
-            yield Finding(UNDECIDED, message, a, b, layer=goal.a.title)
+            yield Finding(UNDECIDED, message, (a, b), layer=goal.a.title)
 
     def _unpaired(self, model: Model, outputs: list[End], losses: list[End]) -> Iterator[Finding]:
         taken = {end for goal, _ in self.goals for end in (goal.a, goal.b)}

@@ -31,7 +31,7 @@ def described(stretch: Stretch, starts_of_b: Sequence[Symbol]) -> Finding:
         (part,) = working
         message = f"{what_runs(part)} runs only in {part.model.label}, {between(part)}; {effect}"
         ends = (part.calls[-1], None) if part is a else (None, part.calls[-1])
-        return Finding("wiring", message, *ends, side=part.model.label)
+        return Finding("wiring", message, ends, side=part.model.label)
     kinds = [[part.model.kind(x) for x in part.calls] for part in stretch.parts]
     runs = [what_runs(part) for part in stretch.parts]
     work = f"A runs {runs[0]} and B runs {runs[1]}"
@@ -39,8 +39,8 @@ def described(stretch: Stretch, starts_of_b: Sequence[Symbol]) -> Finding:
     clauses += [f"B takes {listed(other_starts)} there"] * bool(other_starts)
     own = [_own_weights(stretch, part) for part in stretch.parts]
     clauses += [f"A's {own[0]} and B's {own[1]} hold other values"] * all(own)
-    ends = tuple((part.calls or [part.end])[-1] for part in stretch.parts)
-    return Finding("function", "; ".join([*clauses, effect]), *ends)
+    lasts = [(part.calls or [part.end])[-1] for part in stretch.parts]
+    return Finding("function", "; ".join([*clauses, effect]), lasts)
 
 
 def _other_operand(stretch: Stretch, other_starts: list[str]) -> Finding:
@@ -55,7 +55,7 @@ def _other_operand(stretch: Stretch, other_starts: list[str]) -> Finding:
             users = [part.end for part in stretch.parts]
     else:
         message = f"it is fed by {start} in A, but by {listed(other_starts)} in B"
-    return Finding("wiring", message, *users, is_at_a_result=is_result)
+    return Finding("wiring", message, users, is_at_a_result=is_result)
 
 
 def _own_weights(stretch: Stretch, part: Part) -> str:

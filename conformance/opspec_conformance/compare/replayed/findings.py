@@ -1,5 +1,6 @@
 """A difference between two graphs, before it has its place in a report."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from opspec.graph.symbols import Symbol
@@ -13,8 +14,7 @@ class Finding:
     kind: str
     message: str
     # Where it is on each side. It is named after A's, if there is one.
-    a: Symbol | None = None
-    b: Symbol | None = None
+    at: Sequence[Symbol | None] = (None, None)
     # "A" or "B" where only one side has what is named.
     side: str | None = None
     # The ids that accept it.

@@ -49,7 +49,7 @@ def other_activation(stretch: Stretch, slack: Slack) -> Finding | None:
     both_gelu = all("GELU" in name for name in names if name)
     message = f"{names[0]} against {names[1].removesuffix(' GELU' * both_gelu)}"
     kind = "attribute" if both_gelu else "wiring"
-    return Finding(kind, message, stretch.a.calls[-1], stretch.b.calls[-1])
+    return Finding(kind, message, (stretch.a.calls[-1], stretch.b.calls[-1]))
 
 
 def _recognised(part: Part, slack: Slack) -> str | None:
@@ -90,20 +90,15 @@ def other_norms(stretch: Stretch, part: Part) -> Iterator[Guess]:
             f"{label} scales by 1 + weight": {"offset": True},
         }
         for message, options in variants.items():
-            edit = Edit(node, instead=partial(_norm, node, **{"centres": centres} | options))
+            edit = Edit(node, instead=partial(_norm, node, {"centres": centres} | options))
             yield Guess((edit,), partial(finding_at, stretch, part, node, "attribute", message))
 
 
-def _norm(
-    node: Symbol,
-    arrays: list[Any],
-    *,
-    centres: bool,
-    unbiased: bool = False,
-    outside: bool = False,
-    offset: bool = False,
-) -> Array:
-    x, weight, bias = (*arrays, None)[:3]
+def _norm(node: Symbol, options: dict[str, bool], arrays: list[Any]) -> Array:
+    x, weight, bias = arrays[0], arrays[1], arrays[2] if len(arrays) > 2 else None
+    centres, unbiased, outside, offset = (
+        options.get(name, False) for name in ("centres", "unbiased", "outside", "offset")
+    )
     axes, eps = tuple(range(node.attrs["axis"] % x.ndim, x.ndim)), node.attrs["eps"]
     x = x - x.mean(axes, keepdims=True) if centres else x
     count = math.prod(x.shape[axes[0] :]) - unbiased

@@ -45,7 +45,7 @@ def frozen_or_untied(matcher: Matcher, parameters: Parameters) -> Iterator[Findi
             elif models[side].side.load(ours.grad).any():
                 label = models[1 - side].label
                 message = f"{uses[0].role} gets no gradient in {label}, where it is not trained"
-                yield Finding("wiring", message, uses[0].call, uses[1].call, label, backward=True)
+                yield Finding("wiring", message, (uses[0].call, uses[1].call), label, backward=True)
     for (side, leaf), pairs in partners.items():
         if len(pairs) > 1 and _copies(models[1 - side], models[side], leaf) > 0:
             names = listed([models[1 - side].name(uses[1 - side].leaf) for uses in pairs])
@@ -54,7 +54,7 @@ def frozen_or_untied(matcher: Matcher, parameters: Parameters) -> Iterator[Findi
                 f"{models[side].name(leaf)}, in {models[side].label}"
             )
             last = max(pairs, key=lambda uses: matcher.a.position[uses[0].call])
-            yield Finding("wiring", message, last[0].call, last[1].call, backward=True)
+            yield Finding("wiring", message, (last[0].call, last[1].call), backward=True)
 
 
 def _copies(ours: Model, theirs: Model, leaf: Symbol) -> int:
@@ -123,7 +123,7 @@ class Stops:
             kind = "wiring" if self._is_cut_off(last) else UNDECIDED
             message = "its gradient differs, though the results agree: look for a detach after it"
             if not lifted or kind != UNDECIDED:
-                yield Finding(kind, message, self._matcher.a.user(last), backward=True)
+                yield Finding(kind, message, (self._matcher.a.user(last), None), backward=True)
 
     def _is_cut_off(self, leaf: Symbol) -> bool:
         return self._distances.get(leaf, 0.0) > max(0.01, 10 * self._tolerance)
@@ -147,7 +147,7 @@ class Stops:
             message = f"padding_index {stop.attrs['padding_index']} is set only in {label}"
             ends = (stop, None) if model is a else (a.user(source), stop)
             return Finding(
-                "attribute", f"{message}, so that row gets no gradient", *ends, label, backward=True
+                "attribute", f"{message}, so that row gets no gradient", ends, label, backward=True
             )
         user = model.user(stop) if is_view(stop) else stop
         where = f"before {model.name(user)}" if user is not stop else f"in {model.name(stop)}"
@@ -160,7 +160,9 @@ class Stops:
             match = self._matcher.matches.get(user)
             place = user if model is a else match.a if match else place
             message = f"its input from {a.name(source)} is detached, only in {label}"
-        return Finding("wiring", message, place, None if model is a else user, label, backward=True)
+        return Finding(
+            "wiring", message, (place, None if model is a else user), label, backward=True
+        )
 
     def _compare(self, lifted: AbstractSet[Symbol]) -> tuple[list[Symbol], set[Symbol]]:
         """A's weights whose gradients differ, and all of its values whose gradients do."""
@@ -197,7 +199,7 @@ class Stops:
         groups = [
             ([x.leaf], [y.leaf]) for x, y in self._pairs if counts[x.leaf] == counts[y.leaf] == 1
         ]
-        distances = {}
+        distances: dict[Symbol, float] = {}
         for first, second in groups + self._parameters.bundles:
             weights = [_joined([m.value(x) for x in xs]) for m, xs in ((a, first), (b, second))]
             if first and contents(weights[0]) == contents(weights[1]):

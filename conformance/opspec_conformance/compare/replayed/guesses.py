@@ -44,19 +44,20 @@ class Guess:
 
 def finding_at(stretch: Stretch, part: Part, symbol: Symbol, kind: str, message: str) -> Finding:
     ends = symbol, counterpart(stretch, part, symbol)
-    return Finding(kind, message, *(ends if part is stretch.a else ends[::-1]))
+    return Finding(kind, message, ends if part is stretch.a else ends[::-1])
 
 
 def attribute_finding(stretch: Stretch, part: Part, node: Symbol, attrs: dict[str, Any]) -> Finding:
     """`attrs` are the other side's values."""
-    texts, causes, kind = [], (), "attribute"
+    texts, kind = [], "attribute"
+    causes: tuple[str, ...] = ()
     for name, value in attrs.items():
         a, b = (node.attrs[name], value)[:: 1 if part is stretch.a else -1]
         text, causes = attribute_in_words(name, a, b)
         kind = "convention" if name == "unbiased" else kind
         texts.append(text)
     found = finding_at(stretch, part, node, kind, ", and ".join(texts))
-    return Finding(kind, found.message, found.a, found.b, causes=causes * (len(attrs) == 1))
+    return Finding(kind, found.message, found.at, causes=causes * (len(attrs) == 1))
 
 
 def attribute_in_words(name: str, a: Any, b: Any) -> tuple[str, tuple[str, ...]]:
@@ -144,7 +145,7 @@ def copied_weights(stretch: Stretch, made: bool = False) -> Iterator[list[Guess]
     """
     a, b = stretch.parts
     for ours in _given(a, made):
-        found = []
+        found: list[tuple[Any, Guess]] = []
         for theirs in (x for x in _given(b, made) if not made or x.op or ours.op):
             is_alike = (ours in a.model.varying) == (theirs in b.model.varying)
             if size(ours) == size(theirs) and is_alike:
@@ -202,7 +203,7 @@ def input_finding(stretch: Stretch, leaf: Symbol, ours: Array, theirs: Array) ->
     is_binary = ours.shape == theirs.shape and np.isin(ours, (0, 1)).all()
     how = "is inverted" if is_binary and np.array_equal(ours == 0, theirs == 1) else how
     message = f"the model's input {f'{name} ' * (several and bool(name))}{how}"
-    return Finding("input", message, model.user(leaf), stretch.b.model.user(stretch.b.end))
+    return Finding("input", message, (model.user(leaf), stretch.b.model.user(stretch.b.end)))
 
 
 def swapped_weights(stretch: Stretch) -> Iterator[Guess]:
@@ -271,4 +272,4 @@ def lone_call(stretch: Stretch, part: Part, node: Symbol) -> Finding:
             kind, message = "weights", f"{model.node(others[0]).name} is present only in {label}"
     message = message.replace(f"only in {label}", f"only in {label}, {between(part)}")
     ends = (node, None) if part is stretch.a else (None, node)
-    return Finding(kind, message, *ends, side=label)
+    return Finding(kind, message, ends, side=label)

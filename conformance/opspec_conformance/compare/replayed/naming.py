@@ -190,15 +190,15 @@ def _unknown_values(stretch: Stretch) -> Finding | None:
     ends = [next(iter(found), None) for found in draws]
     if all(draws):
         message = "A and B draw other random numbers here: set dropout to 0, or use eval mode"
-        return Finding(UNDECIDED, message, *ends)
+        return Finding(UNDECIDED, message, ends)
     for part, found in zip(stretch.parts, draws, strict=True):
         label = part.model.label
         if found and "dropout" in part.model.node(found[0]).function:
             message = f"dropout is active only in {label}, as in training mode"
-            return Finding("attribute", message, *ends, side=label)
+            return Finding("attribute", message, ends, side=label)
         if found:
             message = f"only {label} draws random numbers here, so its result is not compared"
-            return Finding(UNDECIDED, f"{message}: pass them to both models as an input", *ends)
+            return Finding(UNDECIDED, f"{message}: pass them to both models as an input", ends)
     for part in stretch.parts:
         if found := _leaves(part, OPAQUE):
             message = (
@@ -207,7 +207,7 @@ def _unknown_values(stretch: Stretch) -> Finding | None:
                 "with a form of it that the spec has"
             )
             ends = [found[0], None][:: 1 if part is stretch.a else -1]
-            return Finding(UNDECIDED, message, *ends)
+            return Finding(UNDECIDED, message, ends)
     return None
 
 

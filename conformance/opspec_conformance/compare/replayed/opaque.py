@@ -62,16 +62,16 @@ def go_on_from_results(matcher: Matcher, calls: list[tuple[Node, Node]]) -> Iter
                 f"{name} {first.attrs[name]} against {second.attrs.get(name)}" for name in names
             ]
             kind = "attribute" if after > _GROWTH * (before + u) else UNDECIDED
-            yield Finding(kind, f"{first.function}: {', '.join(texts)}", ours, theirs)
+            yield Finding(kind, f"{first.function}: {', '.join(texts)}", (ours, theirs))
         elif after <= min(_GROWTH * (before + u), _PROVES_NOTHING):
             message = f"both run {first.function}, which is outside the spec"
-            yield Finding(NOTE, f"{message}; the replay goes on from A's results", ours, theirs)
+            yield Finding(NOTE, f"{message}; the replay goes on from A's results", (ours, theirs))
         else:
             message = (
                 f"both run {first.function}, which is outside the spec, and its results are "
                 f"{after:.2g} apart: give it the same arguments, bit for bit"
             )
-            yield Finding(UNDECIDED, message, ours, theirs)
+            yield Finding(UNDECIDED, message, (ours, theirs))
 
 
 def lone_arguments(model: Model, calls: list[tuple[Node, Node]]) -> list[Symbol]:
@@ -95,14 +95,14 @@ def lone_results(
         held = _held(matcher, model, symbol, b, auditor) if len(lone) == 1 else None
         if held and held.fault:
             yield Finding(
-                "outside", f"{message}, and its result is wrong: {held.fault}", match.a, b
+                "outside", f"{message}, and its result is wrong: {held.fault}", (match.a, b)
             )
         elif held and not held.doubt:
             outcome = "its result is within the bound of what the other side runs there"
-            yield Finding(NOTE, f"{message}; {outcome}", match.a, b)
+            yield Finding(NOTE, f"{message}; {outcome}", (match.a, b))
         else:
             outcome = "no bound covers it: spell it out, or check it with assert_matches"
-            yield Finding(UNDECIDED, f"{message}, and {outcome}", match.a, b)
+            yield Finding(UNDECIDED, f"{message}, and {outcome}", (match.a, b))
 
 
 def _held(
@@ -117,7 +117,7 @@ def _held(
             return other.program.links[b], match.layout(array)
         return other.program.links[match.a], match.layout.undo(array, match.a.shape)
 
-    given = {}
+    given: dict[Link, Array] = {}
     symbols = [model.program.symbols[link] for link in model.node(result).feeds.values()]
     for x in (root(x) for x in symbols if x in model.varying):
         b = matcher.of_a.get(x) if model is matcher.a else x

@@ -26,10 +26,10 @@ def non_finite(matcher: Matcher, goal: Goal) -> Iterator[Finding]:
         )
         match = matcher.matches.get(call)
         ends = (call, None) if model is matcher.a else (match.a if match else None, call)
-        yield Finding("overflow", message, *ends, model.label)
+        yield Finding("overflow", message, ends, model.label)
     elif arrays[0].size and np.isnan(arrays[0]).all():
         message = "it is all NaN on both sides, which hides any difference"
-        yield Finding(UNDECIDED, message, goal.a.symbol, goal.b.symbol, layer=goal.a.title)
+        yield Finding(UNDECIDED, message, (goal.a.symbol, goal.b.symbol), layer=goal.a.title)
 
 
 def _first_overflow(model: Model, end: Symbol) -> Symbol:

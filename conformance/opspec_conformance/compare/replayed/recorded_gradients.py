@@ -56,8 +56,8 @@ def unexplained_gradients(matcher: Matcher) -> Iterator[Finding]:
                 (x for x in found[1 - side] if x.symbol is partners[side].get(symbol)), None
             )
             if other and surprise.recorded.size == other.recorded.size:
-                sorted_ = [np.sort(x.recorded, axis=None) for x in (surprise, other)]
-                if distance(*sorted_) < min(surprise.size, other.size) / 16:
+                ours, theirs = (np.sort(x.recorded, axis=None) for x in (surprise, other))
+                if distance(ours, theirs) < min(surprise.size, other.size) / 16:
                     continue  # the same rule on both sides, such as a straight-through estimator
             is_plain = surprise.size > _PLAIN and surprise.share > _PLAIN_SHARE
             message = (
@@ -67,7 +67,7 @@ def unexplained_gradients(matcher: Matcher) -> Iterator[Finding]:
             place = symbol if symbol.op else model.user(symbol)
             ends = (place, None) if side == 0 else (partners[1].get(place), place)
             kind = "wiring" if is_plain and not found[1 - side] else UNDECIDED
-            yield Finding(kind, message, *ends, model.label, backward=True)
+            yield Finding(kind, message, ends, model.label, backward=True)
 
 
 def agree(matcher: Matcher, distances: dict[Symbol, float], within: float = 0.0) -> bool:

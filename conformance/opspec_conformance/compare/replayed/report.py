@@ -83,9 +83,7 @@ def add_audit(
 
 def _placed(finding: Finding, comparison: Comparison, table: Table) -> Difference:
     places = [
-        (n, m, x)
-        for n, (m, x) in enumerate(zip(comparison.models, (finding.a, finding.b), strict=True))
-        if x
+        (n, m, x) for n, (m, x) in enumerate(zip(comparison.models, finding.at, strict=True)) if x
     ]
     names = [model.name(x) for _, model, x in places]
     return Difference(

@@ -72,7 +72,8 @@ class Table:
         ours, theirs = self._matcher.a.side.load(first), self._matcher.b.side.load(second)
         if ours.size != theirs.size or layout.shape != theirs.shape:
             return float("inf")
-        return distance(*(sample(x, count or x.size) for x in (layout(ours), theirs)))
+        count = count or ours.size
+        return distance(sample(layout(ours), count), sample(theirs, count))
 
     def of_symbol(self, side: int, symbol: Symbol) -> int:
         """The row of the first call that makes or takes a value."""

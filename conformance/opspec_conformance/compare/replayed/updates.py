@@ -38,7 +38,7 @@ class Updates:
         for leaf in theirs.values():
             if leaf not in matcher.b.pinned and not self._is_held_by_a(leaf, ours):
                 message = "an optimiser changed it, and A holds it in another form: record one pass"
-                yield Finding(UNDECIDED, message, None, leaf)
+                yield Finding(UNDECIDED, message, (None, leaf))
 
     def _is_held_by_a(self, leaf: Symbol, ours: dict[Symbol, Symbol]) -> bool:
         a, b = self._matcher.a.program.links, self._matcher.b.program.links
@@ -62,7 +62,7 @@ class Updates:
             self.compared += 1
             matcher.take(b, a, layout)
             if how := other_step(now, steps, apart):
-                yield Finding("weights", f"{first.role} {how}", first.call, second.call)
+                yield Finding("weights", f"{first.role} {how}", (first.call, second.call))
 
 
 def _successors(model: Model) -> dict[Symbol, Symbol]:
