@@ -55,7 +55,7 @@ def code(text):
 
 def column(report, subject):
     """The library's cell for each op."""
-    cells = {}
+    cells = dict.fromkeys(OPS.own, "-")
     for (op, backend), counts in report.counts().items():
         failed = sum(counts[status] for status in (*BAD, Status.KNOWN))
         judged = failed + counts[Status.PASS]
@@ -127,7 +127,7 @@ def updated(text, report):
     table = [
         row("Op", *shown),
         "|---" * (1 + len(shown)) + "|",
-        *(row(op, *(columns[name].get(op, "-") for name in shown)) for op in OPS.own),
+        *(row(op, *(columns[name].get(op, "not run") for name in shown)) for op in OPS.own),
     ]
     return "\n".join([INTRODUCTION, *table, "", *(sections[library] for library in shown)])
 

@@ -366,7 +366,7 @@ class OpMethods:
             half_pixel            (i + 0.5) / s - 0.5
             pytorch_half_pixel    the same, but 0 if there is one output
             half_pixel_symmetric  (i + 0.5 - size / 2) / s + n / 2 - 0.5
-            align_corners         i * (n - 1) / (s * n - 1), and 0 if there is one output
+            align_corners         i * (n - 1) / (size - 1), and 0 if there is one output
 
         These are ONNX's names: torch's own bilinear is `half_pixel`, even for one output. A place
         outside the input moves to its edge. Nearest takes the input that `rounding` picks, and
