@@ -100,6 +100,15 @@ def test_bfloat16_without_kernels_is_run_in_float32_and_says_so(tmp_path):
     assert result(trace).dtype.name == "bfloat16" and not str(examine(trace, replays=False))
 
 
+def test_a_bfloat16_node_that_mixes_types_is_refused(tmp_path):
+    text = "g (bfloat16[3, 4] x) => (bfloat16[3, 4] y) { t = Tanh(x) y = MatMul(t, w) }"
+    refused = pytest.raises(
+        InputError, match="not valid ONNX, as 't' is bfloat16 and 'w' is float32"
+    )
+    with refused, warnings.catch_warnings(action="ignore"):
+        opspec_onnxruntime.record(saved(tmp_path, text, [("w", WEIGHT)]), X)
+
+
 def test_branches_loops_and_local_functions_are_entered(tmp_path):
     text = """g (float[3, 4] x) => (float[3, 4] y) <int64 n = {2}, bool yes = {1}> {
         h = Loop(n, yes, x) <body = b (int64 i, bool go, float[3,4] a) => (bool on, float[3,4] c) {

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
-from onnx import NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
+from onnx import NodeProto, TensorProto, ValueInfoProto, defs, helper, numpy_helper
 
 from opspec.errors import one_line
 from opspec.files import InputError
 from opspec.spec.dtypes import round_to
 from opspec_onnxruntime.provider import FATAL_ONLY, Provider, to_array, to_value
-from opspec_onnxruntime.recorder.model_file import ModelFile
+from opspec_onnxruntime.recorder.model_file import ModelFile, domain_of
 
 _LARGEST_EMBEDDED = 16 << 20  # bytes; a weight in the node's model is copied several times
 _FIRST_IR_WITH_PLAIN_WEIGHTS = 4
@@ -63,9 +63,10 @@ class Sessions:
         try:
             try:
                 found = self._run_node(node, arrays, fixed, opsets)
-            except Exception as error:
-                if not any(map(_is_bfloat16, arrays.values())) or "different types" in str(error):
+            except Exception:
+                if not any(map(_is_bfloat16, arrays.values())):
                     raise
+                _check_types(node, arrays, opsets)
                 found = self._run_widened(node, arrays, fixed, opsets)
         except Exception as error:
             where = f"the node {node.name!r} ({node.op_type})"
@@ -133,12 +134,25 @@ def _declared(name: str, value: Any) -> ValueInfoProto:
     return helper.make_tensor_value_info(name, element, value.shape)
 
 
+def _check_types(node: NodeProto, arrays: Mapping[str, Any], opsets: Mapping[str, int]) -> None:
+    """Exporters mix float32 into bfloat16 nodes, which widening would hide and no runtime takes."""
+    formal = defs.get_schema(node.op_type, opsets[domain_of(node)], domain_of(node)).inputs
+    first: dict[str, str] = {}
+    for number, name in enumerate(node.input):
+        kind = formal[min(number, len(formal) - 1)].type_str
+        if name and arrays[first.setdefault(kind, name)].dtype != arrays[name].dtype:
+            shown = (f"{x!r} is {arrays[x].dtype.name}" for x in (first[kind], name))
+            raise ValueError(f"it is not valid ONNX, as {' and '.join(shown)}")
+
+
 def _is_bfloat16(value: Any) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.name == "bfloat16"
 
 
 def _reason(error: Exception) -> str:
     """Without its status code, and the place in onnxruntime's own source."""
-    text = re.sub(r".*?\[ONNXRuntimeError\] : \d+ : \w+ : ", "", one_line(error))
+    text = re.sub(
+        r".*?\[ONNXRuntimeError\] : \d+ : \w+ : ", "", one_line(error).removeprefix("ValueError: ")
+    )
     text = re.sub(r"^Load model from .*? failed:", "", text)
     return re.sub(r"\S+\.(h|cc):\d+ .*?\)( const)? (?=[A-Z])", "", text)
