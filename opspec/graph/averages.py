@@ -15,9 +15,13 @@ _CONSTANTS = 2
 
 
 class Averages:
-    """Keeps a sample of one tensor from each replay. `u` is the graph's coarsest unit roundoff."""
+    """Keeps a sample of one tensor from each replay. `u` is the graph's coarsest unit roundoff.
 
-    def __init__(self, value: Array, dtype: str, u: float) -> None:
+    Any element may be off by `least`.
+    """
+
+    def __init__(self, value: Array, dtype: str, u: float, least: float) -> None:
+        self._least = least
         self._shape, self._format, self._free_bias = value.shape, FORMATS[dtype], _CONSTANTS * u
         self._places = np.arange(min(value.size, _SAMPLE))
         if value.size > _SAMPLE:  # one from each stretch
@@ -35,6 +39,7 @@ class Averages:
         with np.errstate(all="ignore"):
             noise, error = np.array(self._errors), self._sample(actual) - self._value
             last = self._format.u * np.maximum(np.abs(self._value), self._format.tiny) / np.sqrt(3)
+            last += self._least
             unit, bound = np.sqrt(np.square(noise).mean(0) + last * last), self._sample(bound)
             kept = np.isfinite(unit + error + bound) & (bound > 0) & (unit > 0)
             kept &= np.abs(self._value) > 2 * self._format.tiny  # which may be flushed to 0

@@ -89,7 +89,7 @@ def judge(
     propagation, symbols = Propagation(graph, accuracy), (*graph.results, *graph.wanted)
     u = max((FORMATS[x.dtype].u for x in graph.consumers if x.dtype in HALVES), default=None)
     averages = [
-        Averages(tensor.value, x.dtype, u) if u and x.dtype in FLOATS else None
+        Averages(tensor.value, x.dtype, u, tensor.least) if u and x.dtype in FLOATS else None
         for x, tensor in zip(symbols, propagation.tensors, strict=True)
     ]
     is_costly = sum(math.prod(x.shape) for x in graph.consumers) > _COSTLY_ELEMENTS

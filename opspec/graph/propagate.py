@@ -14,6 +14,7 @@ import numpy as np
 from opspec.expected import Expected, with_last_rounding
 from opspec.graph.carry import gap
 from opspec.graph.noisy import NoisyReplay, pool_for
+from opspec.graph.recomputing import of_tails
 from opspec.graph.replay import Graph, Replayed, replay
 from opspec.graph.survey import Survey
 from opspec.graph.symbols import Symbol
@@ -83,7 +84,11 @@ class Propagation:
         self.exact = survey.run()
         radii = [survey.radii[x] for x in graph.results]
         radii += [survey.gradient_radii.get(x) for x in graph.wanted]
-        self.tensors = list(map(Spread, _flat(self.exact), radii))
+        each = zip((*graph.results, *graph.wanted), _flat(self.exact), radii, strict=True)
+        self.tensors = [
+            Spread(value, radius, of_tails(graph.calls, value, x.dtype))
+            for x, value, radius in each
+        ]
         self._found, self._pool = survey.found, pool_for(graph)
         self._next: Replayed | None = None
 
@@ -127,8 +132,9 @@ def multiple_of_spread(replays: int, elements: int) -> float:
 class Spread:
     """A result or a gradient, and what the replays have shown of it."""
 
-    def __init__(self, value: Array, radius: Any) -> None:
-        self.value = value
+    def __init__(self, value: Array, radius: Any, least: float) -> None:
+        """An element that is not exact gets at `least` so much."""
+        self.value, self.least = value, least
         self.radius = np.broadcast_to(0.0 if radius is None else radius, value.shape)
         self.is_open = bool(self.radius.any())
         self._unit: Any = None
@@ -158,6 +164,8 @@ class Spread:
         elif self.is_open:
             spread = np.sqrt(self._squares / done) * self._unit
             error = np.fmin(error, multiple_of_spread(replays, self.value.size) * spread)
+        if self.least:
+            error = np.maximum(error, self.least * (self.radius != 0))
         return np.where(np.isnan(error), UNSPECIFIED, error)
 
 

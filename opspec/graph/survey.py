@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from opspec.graph import behaviour
+from opspec.graph import behaviour, recomputing
 from opspec.graph.carry import UNKNOWN, Radii, Radius, carried, carried_back
 from opspec.graph.replay import Graph, Operands, Replay, backward, by_input, op_of
 from opspec.graph.rounding import Rounding, amplitude, number_error, plus
@@ -92,6 +92,8 @@ class Survey(Replay):
             y.size,
         )
         own = op.name_outputs(own)["y"]
+        if op.name == "softmax" and radii[0] is not None:
+            own = own + recomputing.of_probabilities(p, y, operands[0], node.attrs["axis"])
         self._guard(node, operands, radii)
         if node.dtype not in FLOATS:
             if np.isinf(own).any():
@@ -126,6 +128,11 @@ class Survey(Replay):
             lambda: carried_back(node, grad, incoming, operands, radii),
             grad.size,
         )
+        if op.name == "softmax" and radii[0] is not None:
+            y, axis = once(op.forward, *operands, **node.attrs), node.attrs["axis"]
+            own = [own[0] + recomputing.of_score_gradients(p, grad, y, operands[0], axis)]
+        if op.name in ("exp", "exp2"):
+            own = [own[0] + recomputing.of_exponential(p, grad, self.graph.consumers[node])]
         for i, x in enumerate(self.graph.routes[node]):
             if x is None:
                 continue

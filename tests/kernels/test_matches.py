@@ -195,3 +195,10 @@ def test_wrong_arguments_are_refused():
         assert_matches(torch.exp, lambda x: x.sum().item(), drawn(2))
     with pytest.raises(SpecError, match="did you mean tf32"):
         assert_matches(torch.exp, torch.exp, drawn(2), accuracy="tf3")
+
+
+def test_a_stock_kernel_may_work_out_afresh_what_the_reference_keeps():
+    assert_matches(F.silu, lambda x: x / (1 + torch.exp(-x)), (drawn(2000) * 30))
+    assert_matches(lambda x: (1 + x.tanh()) / 2, lambda x: torch.sigmoid(2 * x), drawn(500) * 4)
+    tensors = [30 * drawn(1, 1, 64, 32, seed=seed) for seed in range(3)]
+    assert_matches(fused_torch.stock_attention, fused_torch.attention, *tensors)
