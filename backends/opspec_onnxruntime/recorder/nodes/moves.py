@@ -84,6 +84,8 @@ def _gather_nd(a: Call) -> Symbol:
 
 
 def _reduction(a: Call) -> Any:
+    if a.attr("reduction", "none") not in ("none", "add", "mul", "max", "min"):
+        raise NotSpelled
     return None if a.attr("reduction", "none") == "none" else a.attr("reduction")
 
 
