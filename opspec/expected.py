@@ -14,6 +14,7 @@ from opspec.spec.sharing import once, sharing
 from opspec.spec.steps import Stepped, given
 from opspec.spec.whole import Excess, excess
 
+_PIECE = 1 << 15
 # With fewer elements in every input, errors have no room to average out.
 _FEWEST_FOR_STEPS = 256
 
@@ -45,6 +46,14 @@ class Expected:
         with np.errstate(all="ignore"):
             others = (choice._share(actual) for choice in self.choices(actual))
             return np.asarray(reduce(np.minimum, others, next(others, shares)))
+
+    def largest_share(self, actual: Array) -> float:
+        """A piece at a time, as whole temporaries of a large tensor leave the cache."""
+        if self.choices is not None or actual.size <= _PIECE:
+            return float(self.share_of_bound(actual).max(initial=0))
+        flat = [np.ravel(x) for x in (self.value, self.bound, actual)]
+        pieces = ([x[n : n + _PIECE] for x in flat] for n in range(0, actual.size, _PIECE))
+        return max(float(replace(self, value=v, bound=b)._share(x).max()) for v, b, x in pieces)
 
     def _share(self, actual: Array) -> Array:
         if self.dtype not in FORMATS:

@@ -14,6 +14,8 @@ from opspec.spec.rounding import UNSPECIFIED, Precision
 
 # How many gathered elements the reference holds at once.
 _CHUNK = 1 << 23
+# An image with so many positions fills a matrix product alone, and then needs no reordering.
+_LARGE_IMAGE = 512
 
 
 class Maps:
@@ -29,10 +31,14 @@ class Maps:
         self.taps = math.prod(weight_shape[1:])
         self.uses = weight_shape[0] // groups * math.prod(weight_shape[2:])
         self.positions = batch * math.prod(self.size)
+        self._is_pointwise = all(
+            (axis.kernel, axis.stride, axis.before, axis.windows) == (1, 1, 0, axis.size)
+            for axis in axes
+        )
 
     def _batches(self) -> Iterator[slice]:
         taps = self.groups * math.prod(self.weight_shape[1:]) * math.prod(self.size)
-        step = max(_CHUNK // taps, 1)
+        step = 1 if math.prod(self.size) >= _LARGE_IMAGE else max(_CHUNK // taps, 1)
         return (slice(start, start + step) for start in range(0, self.x_shape[0], step))
 
     def _columns(self, x: Array) -> Array:
@@ -56,7 +62,8 @@ class Maps:
         for batch in self._batches():
             taps = self._grouped(weight).swapaxes(1, 2) @ self._grouped(grad[batch].swapaxes(0, 1))
             taps = taps.reshape(self.x_shape[1], *weight.shape[2:], -1, *self.size)
-            dx[batch] = windows.scatter(taps.transpose(3, 0, 4, 5, 1, 2), self.axes)
+            taps = taps.transpose(3, 0, 4, 5, 1, 2)
+            dx[batch] = taps[..., 0, 0] if self._is_pointwise else windows.scatter(taps, self.axes)
         return dx
 
     def weight_gradient(self, grad: Array, x: Array) -> Array:

@@ -17,6 +17,8 @@ FAST_MATH = "fast-math"
 # Convolutions by way of a transform, which mixes the elements of a plane.
 TRANSFORMS = ("winograd", "winograd-large", "fft")
 ACCURACIES = (ROUNDS_ONCE, "tf32", *TRANSFORMS, FAST_MATH)
+# Asks for a bound that is no wider than the usual one, and cheaper. No backend declares it.
+LEAN = "lean"
 
 # TF32 keeps ten fraction bits, and hardware may truncate rather than round.
 _TF32_ERROR = 2.0**-10
@@ -29,6 +31,10 @@ class Precision:
 
     dtype: str
     accuracy: tuple[str, ...] = ()
+
+    @property
+    def is_lean(self) -> bool:
+        return LEAN in self.accuracy
 
     @property
     def u(self) -> float:
@@ -74,7 +80,7 @@ class Precision:
 
     def flushed(self, values: Array) -> Array:
         """How much each value changes if subnormals flush to zero."""
-        return _below(np.abs(values), self.tiny)
+        return np.zeros(np.shape(values)) if self.is_lean else _below(np.abs(values), self.tiny)
 
     def stored(self, values: Array) -> Array:
         """The error of holding an intermediate result in `dtype`: none if it fits exactly."""
@@ -90,6 +96,8 @@ class Precision:
         kept = [axis for axis in range(terms.ndim) if axis not in axes]
         shape = [1 if axis in axes else size for axis, size in enumerate(terms.shape)]
         count = math.prod(terms.shape[axis] for axis in axes)
+        if self.is_lean:
+            return np.zeros(shape)
         if count < 15 or terms.size == 0:  # the worst case is the smaller factor anyway
             return np.ones(shape)
         rows = finite(terms.transpose(*kept, *axes).reshape(-1, count))
@@ -160,11 +168,12 @@ class Precision:
         error += self.sum_factor(count, repeats) * total + (total > 0) * (count * self.sum_tiny)
         # Beside a huge operand, a running sum can drop the smallest ones' products whole. The
         # worst case of any order caps that, for sums that the huge one has no part in.
-        steps = [2 * self.sum_u * size.max(initial=0) for size in sizes]
-        for lost in _products_below(product, sizes, steps):
-            error += np.minimum(lost, count * self.sum_u * total)
-        for flushed in _products_below(product, sizes, (self.tiny, self.tiny)):
-            error += flushed
+        if not self.is_lean:
+            steps = [2 * self.sum_u * size.max(initial=0) for size in sizes]
+            for lost in _products_below(product, sizes, steps):
+                error += np.minimum(lost, count * self.sum_u * total)
+            for flushed in _products_below(product, sizes, (self.tiny, self.tiny)):
+                error += flushed
         if not relaxed or all((magnitude(x) <= 1 / _TF32_ERROR).all() for x in operands):
             np.copyto(error, 0.0, where=self.is_exact(total, *operands))
         if offset is not None and self.u > self.sum_u:

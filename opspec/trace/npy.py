@@ -15,7 +15,7 @@ from opspec.files import InputError
 from opspec.spec.dtypes import Array
 
 MAX_ARRAY_BYTES = 2 << 30
-_CHUNK = 1 << 24
+_CHUNK = 1 << 18
 _HEADER_READERS = {
     (1, 0): np.lib.format.read_array_header_1_0,
     (2, 0): np.lib.format.read_array_header_2_0,

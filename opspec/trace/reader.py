@@ -15,12 +15,14 @@ from opspec.trace.index import UnknownOp, read_index, typed
 from opspec.trace.spelled import composite_of
 
 MAX_INDEX_BYTES = 64 << 20
+_RECENT, _RECENT_BYTES = 16, 192 << 20
 
 
 class TraceFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._archive = npy.open_archive(path, "an opspec trace")
+        self._recent: dict[Stored, Array] = {}
         try:
             self.format, self.summary, self.nodes = self._read_index()
         except BaseException:
@@ -34,6 +36,17 @@ class TraceFile:
         self._archive.close()
 
     def load(self, stored: Stored) -> Array:
+        """The latest are kept, as one call's results are the next one's inputs."""
+        array = self._recent.pop(stored, None)
+        self._recent[stored] = array = self._read(stored) if array is None else array
+        while (
+            len(self._recent) > _RECENT
+            or sum(x.nbytes for x in self._recent.values()) > _RECENT_BYTES
+        ):
+            del self._recent[next(iter(self._recent))]
+        return array
+
+    def _read(self, stored: Stored) -> Array:
         array = npy.read_member(self._archive, stored.member)
         if stored.dtype == "bfloat16" and array.dtype.name == "uint16":
             array = array.view(numpy_dtype("bfloat16"))

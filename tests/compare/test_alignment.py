@@ -78,7 +78,7 @@ REWRITES = {
         lambda x: conv(F.hardswish(conv(x)), V),
         lambda x: conv((y := conv(x)) * F.relu6(y + 3) / 6, V),
         lambda x: conv((y := conv(x)) * F.relu(y + 3).clamp(max=4) / 6, V),
-        "function",
+        "wiring",
     ),
     "fused activation": (
         lambda x: F.leaky_relu(F.batch_norm(conv(x), MEAN, VAR, None, BIAS), 0.1),

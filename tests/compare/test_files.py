@@ -13,7 +13,12 @@ import pytest
 import torch
 
 import opspec
+from opspec.ops import OPS
+from opspec.spec.call import Call
 from opspec.trace.writer import Spool
+from opspec_conformance.compare.screening import screened
+from opspec_conformance.engine.assess import Assessor
+from opspec_conformance.engine.judge import expected_for
 from support.comparing import images, save_trace
 
 FAULTY = """
@@ -69,6 +74,10 @@ def in_index(change):
     return lambda path: rewritten(path, change)
 
 
+def conv(index):
+    return next(node for node in index["nodes"] if node["op"] == "conv2d")
+
+
 BAD = {
     "is empty": lambda path: b"",
     "is truncated": lambda path: path.read_bytes()[:-100],
@@ -78,14 +87,14 @@ BAD = {
     "is not an opspec trace": lambda path: b"layer,value\n",
     "Bad CRC": flipped_byte,
     "does not match the index": lambda path: rewritten(path, None, lambda x: x[:1]),
-    "trace format 2, newer": in_index(lambda index: index.update(format=2, calls=None)),
+    "trace format 3, newer": in_index(lambda index: index.update(format=3, nodes=None)),
     "over the limit of 2 GiB": in_index(
-        lambda index: index["calls"][0]["inputs"]["x"].update(shape=[1 << 40])
+        lambda index: index["nodes"][-1]["outputs"]["y"].update(shape=[1 << 40])
     ),
-    "damaged index": in_index(lambda index: index["calls"][0].pop("outputs")),
-    "invalid call": in_index(lambda index: index["calls"][0]["attrs"].update(stride=0)),
-    "'conv9d', unknown here": in_index(lambda index: index["calls"][0].update(op="conv9d")),
-    "nothing to check": in_index(lambda index: index["calls"].clear()),
+    "damaged index": in_index(lambda index: conv(index).pop("outputs")),
+    "invalid call": in_index(lambda index: conv(index)["attrs"].update(stride=0)),
+    "'conv9d', unknown here": in_index(lambda index: conv(index).update(op="conv9d")),
+    "nothing to check": in_index(lambda index: index["nodes"].clear()),
 }
 
 
@@ -161,3 +170,20 @@ def test_the_page_plots_each_layer_and_keeps_names_as_text(compare, tmp_path):
     assert "<b>" not in page and "&lt;b&gt;[red]" in page
     first_plot = page[page.index("<svg") : page.index("</svg>")]
     assert first_plot.count("<circle") == len(result.report["rows"]) == 3
+
+
+@pytest.mark.parametrize("name", ["conv2d", "batch_norm", "relu"])
+def test_the_quick_pass_of_a_large_call_admits_no_more_than_the_full_one(name):
+    x = images(2, 32, 48, 48)
+    others = {"conv2d": [images(32, 32, 1, 1)], "batch_norm": [images(32), images(32)], "relu": []}
+    attrs = {"training": True} if name == "batch_norm" else {}
+    op = OPS[name]
+    tensors, attrs = op.arguments(x, *others[name], **attrs)
+    call = Call.of(op, *tensors, grad=images(*x.shape, seed=1), **attrs)
+    expected = expected_for(call)
+    right = {key: item.value.astype(np.float32) for key, item in expected.items()}
+    assert screened(call, right, ()).share >= Assessor(call).assess(right).share
+    for key, item in expected.items():
+        wrong = right[key].copy()
+        wrong.flat[-1] = item.value.flat[-1] + 2 * item.bound.flat[-1] + 1e-6
+        assert screened(call, right | {key: wrong}, ()) is None

@@ -18,7 +18,7 @@ def bench(*arguments):
 
 @pytest.fixture(autouse=True)
 def _leave_this_process_alone(monkeypatch):
-    monkeypatch.setattr(timing, "keep_freed_memory", lambda: None)
+    monkeypatch.setattr("opspec_conformance.engine.allocator.keep_freed_memory", lambda: None)
     monkeypatch.setattr(timing.os, "environ", dict(timing.os.environ))
 
 

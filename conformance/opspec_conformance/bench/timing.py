@@ -1,6 +1,5 @@
 """Clocks: interleaved medians, and what the machine itself can do."""
 
-import ctypes
 import os
 import platform
 import statistics
@@ -56,18 +55,6 @@ def limit_threads(threads: int | None) -> int:
     for variable in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPSPEC_NUM_THREADS"):
         os.environ[variable] = str(threads or len(cpus))
     return threads or len(cpus)
-
-
-def keep_freed_memory() -> None:
-    """Stop glibc from returning memory to the system between steps.
-
-    Otherwise chance decides which contender must fault its outputs in again, and that can cost
-    ten times the op.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max, arena_max = -1, -4, -8
-        for option, value in ((trim_threshold, -1), (mmap_max, 0), (arena_max, 1)):
-            ctypes.CDLL(None).mallopt(option, value)
 
 
 @dataclass(frozen=True)

@@ -61,6 +61,7 @@ def bench(
 
     from opspec.files import InputError
     from opspec_conformance.bench import contenders, gpu, problems, results, timing
+    from opspec_conformance.engine import allocator
 
     check_writable(json, markdown)
     suites = _chosen("suite", suite or ["core"], [*problems.SUITES, "all"])
@@ -74,7 +75,7 @@ def bench(
     ]
     wanted = _chosen("framework", frameworks, contenders.FRAMEWORKS)
     threads = timing.limit_threads(threads)
-    timing.keep_freed_memory()
+    allocator.keep_freed_memory()
     field, missing = contenders.available(wanted, compiled, device or "cpu", tf32)
     if missing and (frameworks or not field):
         raise InputError(missing[0])

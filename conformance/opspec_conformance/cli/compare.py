@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 _STYLES = {"pass": "green", "fail": "red", "error": "red", "crash": "red", "timeout": "red"}
 _CALL_SECONDS = 300
+_LARGE_TRACE = 256 << 20
 # Stock ops with known faults would fail nearly every run, so they run only when named.
 _ONLY_BY_NAME = ("-raw", "numpy", "onnxruntime")
 
@@ -128,7 +129,10 @@ def _traces(
     from opspec_conformance.compare.report import as_html, as_json, as_lines
     from opspec_conformance.compare.results import CompareReport
     from opspec_conformance.compare.traces import report_on
+    from opspec_conformance.engine.allocator import keep_freed_memory
 
+    if any(Path(file).is_file() and Path(file).stat().st_size > _LARGE_TRACE for file in files):
+        keep_freed_memory()
     with ExitStack() as stack:
         backend = Replayer(stack.enter_context(worker)) if worker else None
         progress = stack.enter_context(Progress())

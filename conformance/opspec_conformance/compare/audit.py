@@ -12,6 +12,7 @@ from opspec.trace.calls import OUTPUT, Node
 from opspec_conformance.causes.narrow_sums import NARROW
 from opspec_conformance.compare.replaying import NOT_RUN, Replayer
 from opspec_conformance.compare.results import CompareReport, Difference, Row
+from opspec_conformance.compare.screening import screened
 from opspec_conformance.compare.side import Side
 from opspec_conformance.engine.assess import Assessor
 from opspec_conformance.engine.outcome import Outcome, Status
@@ -49,12 +50,14 @@ class Auditor:
         return outcomes
 
     def _judge(self, side: Side, node: Node, accuracy: tuple[str, ...]) -> Outcome:
-        assessor = Assessor(side.trace.call(node), accept=self.accept)
+        assessor = Assessor(side.call(node), accept=self.accept)
         diagnose = self._faults[side.label, node.title] < _CAUSES_NAMED
         if self.backend is None:
             names = [name for name in node.outputs if node.grad or not is_gradient(name)]
             actual = {name: side.load(node.outputs[name]) for name in names}
-            outcome = assessor.assess(actual, accuracy, diagnose)
+            outcome = screened(assessor.call, actual, accuracy) or assessor.assess(
+                actual, accuracy, diagnose
+            )
             if diagnose and outcome.faults and not outcome.diagnosis:
                 lenient = Assessor(assessor.call, accept=[NARROW.id])
                 fits = not lenient.assess(actual, accuracy, diagnose=False).is_bad

@@ -7,10 +7,13 @@ from itertools import takewhile
 
 from opspec.files import InputError
 from opspec.ops import OPS
-from opspec.spec.dtypes import FLOATS
+from opspec.spec.call import Call
+from opspec.spec.dtypes import FLOATS, Array
 from opspec.spec.inputs import Role
 from opspec.trace.calls import CONSTANT, INPUT, LOSS, OUTPUT, PARAMETER, Node, Stored
 from opspec.trace.reader import TraceFile
+
+_SAMPLE, _SAMPLED = 1 << 13, 1 << 17
 
 
 def _with_role(call: Node, role: Role) -> dict[str, Stored]:
@@ -57,7 +60,9 @@ class Route:
 
 class Side:
     def __init__(self, label: str, trace: TraceFile) -> None:
-        self.label, self.trace, self.load = label, trace, trace.load
+        self.label, self.trace = label, trace
+        # Evenly spaced elements of each large tensor that was read, to spare reading it again.
+        self.samples: dict[str | None, Array] = {}
         self.entries = _as_format_1(trace)
         self.calls = [call for call in self.entries if call.op in OPS]
         self.judged = [node for node in trace.nodes if node.is_call]
@@ -81,6 +86,20 @@ class Side:
 
     def __str__(self) -> str:
         return f"{self.trace.path} ({self.trace.summary.producer})"
+
+    def load(self, stored: Stored) -> Array:
+        return self._sampled(stored, self.trace.load(stored))
+
+    def call(self, node: Node) -> Call:
+        call = self.trace.call(node)
+        if node.grad is not None and call.grad is not None:
+            self._sampled(node.grad, call.grad)
+        return call
+
+    def _sampled(self, stored: Stored, array: Array) -> Array:
+        if array.size > _SAMPLED and stored.id not in self.samples:
+            self.samples[stored.id] = array.ravel()[:: array.size // _SAMPLE | 1].copy()
+        return array
 
     @property
     def is_graph(self) -> bool:

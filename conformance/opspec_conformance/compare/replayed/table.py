@@ -69,7 +69,10 @@ class Table:
     def _apart(self, first: Stored, second: Stored, layout: Layout, count: int | None) -> float:
         if first == second and layout.keeps_order:
             return 0.0
-        ours, theirs = self._matcher.a.side.load(first), self._matcher.b.side.load(second)
+        a, b = self._matcher.a.side, self._matcher.b.side
+        if count and layout.keeps_order and first.id in a.samples and second.id in b.samples:
+            return distance(a.samples[first.id], b.samples[second.id])
+        ours, theirs = a.load(first), b.load(second)
         if ours.size != theirs.size or layout.shape != theirs.shape:
             return float("inf")
         count = count or ours.size
