@@ -1,5 +1,5 @@
 # Generated from opspec/ops/ by `make docs`.
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from opspec.spec.argument_types import *

@@ -34,7 +34,7 @@ def stubs() -> dict[Path, str]:
     ]
     methods = [
         _NOTE,
-        "from collections.abc import Callable\nfrom typing import Any\n",
+        "from collections.abc import Callable, Sequence\nfrom typing import Any\n",
         "from opspec.spec.argument_types import *\nfrom opspec.spec.op import Op\n",
         "def as_op(op: Op, function: Callable[..., Any]) -> Callable[..., Any]: ...\n",
         "class OpMethods:",

@@ -87,7 +87,7 @@ class Softmax(Family):
         "lm-512": {"n": 256, "w": 512},
         "lm-4096": {"n": 32, "w": 4096},
     }
-    forms: ClassVar = ("rank", "axis")
+    forms: ClassVar[tuple[str, ...]] = ("rank", "axis")
     conditions: ClassVar = {
         "first": each("n", 3, 1, 32, 67),
         "second": each("w", 7, 1, 32, 131, 256),
