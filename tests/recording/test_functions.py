@@ -17,15 +17,23 @@ from support import paddle_calls, torch_calls
 from support.recorded import assert_followed, nodes_of
 from support.sweep_calls import record_call
 
+# The suite runs a sample of the listed calls, and `support.sweep_calls` all of them.
+PADDLES_OWN = [
+    "F.glu(x)",  # it has imported its kernel by name
+    "paddle.concat([x, y, x], 2)",
+    "nn.LayerNorm([4, 7])(s)",
+    "nn.BatchNorm(4, act='relu')(x)",
+]
+
 
 @pytest.mark.slow
-@pytest.mark.parametrize("text", torch_calls.CALLS)
+@pytest.mark.parametrize("text", torch_calls.CALLS[::2])
 def test_a_torch_function(text):
     assert_followed(record_call("torch", text, spread=5))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("text", paddle_calls.CALLS)
+@pytest.mark.parametrize("text", [*paddle_calls.CALLS[::4], *PADDLES_OWN])
 def test_a_paddle_function(text):
     assert_followed(record_call("paddle", text, spread=2))
 

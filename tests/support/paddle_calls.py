@@ -17,6 +17,7 @@ logaddexp hypot dist equal not_equal less_than greater_equal inner copysign"""
 _ACTIVATIONS = """relu relu6 celu selu gelu silu swish mish sigmoid hardsigmoid hardswish
 hardtanh hardshrink softshrink tanhshrink softplus softsign log_sigmoid leaky_relu thresholded_relu
 softmax log_softmax glu swiglu normalize dropout dropout2d alpha_dropout"""
+_AFTER_A_NORM = "relu relu6 sigmoid tanh silu swish hard_swish"
 _LOSSES = """mse_loss l1_loss smooth_l1_loss binary_cross_entropy_with_logits kl_div
 sigmoid_focal_loss square_error_cost poisson_nll_loss soft_margin_loss cosine_similarity
 multi_label_soft_margin_loss"""
@@ -138,4 +139,5 @@ CALLS = [
     *(f"F.{name}(x)" for name in _ACTIVATIONS.split()),
     *(f"F.{name}(x, p.detach())" for name in _LOSSES.split()),
     *listed(_OTHERS),
+    *(f"nn.BatchNorm(4, {name!r})(x)" for name in _AFTER_A_NORM.split()),
 ]

@@ -36,6 +36,9 @@ _METHODS: tuple[str, ...] = (
     "_getitem_dygraph",
 )
 _METHODS += ("_setitem_dygraph", *(name for name in KERNELS if name.startswith("__")))
+# The activations that a layer's `act` argument runs as older kernels.
+_LEGACY = {name: name for name in ("relu", "relu6", "sigmoid", "tanh", "silu", "swish")}
+_LEGACY["hard_swish"] = "hardswish"
 _CUSTOM = "_run_custom_op"
 _INTO_PYTHON = {"numpy": "numpy", "_getitem_from_offset": "item"}
 
@@ -104,7 +107,7 @@ class _Watcher:
             for name, value in vars(owner).items():
                 if callable(value) and name[0] != "_" and name != "coalesce_tensor":
                     current = owner is paddle._C_ops
-                    kernel = name if current else f"legacy {name}"
+                    kernel = name if current else _LEGACY.get(name, f"legacy {name}")
                     yield owner, name, self._wrap(value, kernel, found.get(kernel))
         yield paddle._C_ops, _CUSTOM, self._wrap(getattr(paddle._C_ops, _CUSTOM), _CUSTOM, None)
         for name in _METHODS:
