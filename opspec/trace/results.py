@@ -56,7 +56,7 @@ class Gradients:
         grad = grad.reshape(symbol.shape)
         for step in steps:
             grad = grad.transpose(step.attrs["axes"]) if _is(step, "transpose") else grad
-            grad = np.flip(grad, _flipped_axes(step)).reshape(step.shape)
+            grad = np.flip(grad, tuple(_flipped_axes(step))).reshape(step.shape)
         self.node.outputs[key] = self._spool.add(round_to(grad, dtype))
 
     def _array(self, tensor: Any) -> Array | None:
