@@ -155,7 +155,7 @@ def test_a_realistic_fault_is_caught(fault):
 
 
 def test_sums_in_a_half_type_are_named():
-    terms, places = np.float16(np.abs(X)), np.arange(3000) % 5
+    terms, places = round_to(np.abs(X), "bfloat16"), np.arange(3000) % 5
     running = np.cumsum(terms, 1)[:, -1]
     scattered = np.cumsum(terms.reshape(4, -1, 5), 1)[:, -1]
     total = Call.of(PRIMITIVES["sum"], terms, axes=1)

@@ -72,6 +72,7 @@ class Concat(Family):
     aligned: ClassVar = {"n": 2, "c": 16, "w": 32}
     blocked: ClassVar = {"n": 2, "c": 64, "w": 64}
     bulk: ClassVar = {"n": 5, "c": 67, "w": 1003}
+    plentiful: ClassVar = {"n": 8, "c": 8, "w": 32}
     options: ClassVar = {
         "axis": (1, 0, -1, 2, -2),
         "rank": (3, 4, 1, 2, 5),
