@@ -86,7 +86,7 @@ def spell(
             for name, symbol, y in zip_longest(step.output, inner[: len(found)], found):
                 if name and symbol is None:
                     raise NotSpelled
-                spelled |= {name: cast(symbol, y.dtype.name)} if name else {}
+                spelled |= {name: cast(symbol, y.dtype.name)} if name and symbol else {}
     return [spelled.get(name) for name in body.output]
 
 
