@@ -286,3 +286,59 @@ def test_a_timestep_embedding_amplifies_rounding_and_is_the_same(compare_models)
     a, b = nn.Module(), paddle.nn.Layer()
     a.forward, b.forward = (lambda t, f=f: embedding(f, t) for f in (torch, paddle))
     assert compare_models(a, b, np.float32([999, 500])).code == 0
+
+
+def test_a_reshape_in_place_of_a_transposition_is_no_other_layout(both):
+    def image(model, x):
+        return model.fc(x).view(2, 2, 4, 4)
+
+    sides = lambda m, x: image(m, x).permute(0, 2, 3, 1), lambda m, x: image(m, x).view(2, 4, 4, 2)
+    assert both(*sides).code == 1
+    assert both(image, sides[0]).code == 0
+
+
+def test_a_state_of_zeros_is_no_weight_that_hides_its_gate(both):
+    def gates(order):
+        def function(model, x):
+            kept = [layer(x).sigmoid() * torch.zeros(8) for layer in (model.fc, model.out)[::order]]
+            return x + kept[0] + kept[1]
+
+        return function
+
+    assert both(gates(1), gates(-1)).code == 0
+
+
+def test_a_row_that_is_masked_throughout_is_uniform_as_in_float32(both):
+    keep = torch.tensor([True, True, False, False])[:, None].expand(4, 8)
+    added = lambda m, x: (m.fc(x) + ~keep * -1e9).softmax(-1)  # noqa: E731
+    assert both(added, lambda m, x: m.fc(x).masked_fill(~keep, -1e9).softmax(-1)).code == 0
+
+
+@pytest.mark.parametrize(("factor", "code"), [(1, 0), (1.05, 1)])
+def test_a_hook_shows_in_bfloat16(factor, code, compare_runs):
+    def hooked(model, x):
+        (y := model.fc(x).tanh()).register_hook(lambda grad: grad * factor)
+        return model.out(y)
+
+    a, b = Model(around(torch.tanh)), Model(hooked).bfloat16()
+    result = compare_runs(a, b, lambda m: backward(m, X.to(m.fc.weight.dtype)))
+    assert result.code == code, result.text
+
+
+def rotating(halves, base=1e4):
+    def rotated(x):
+        angles = torch.arange(4.0)[:, None] * base ** (-torch.arange(4.0) / 4)
+        if halves:
+            angles, turned = angles.repeat(1, 2), torch.cat([-x[..., 4:], x[..., :4]], -1)
+        else:
+            angles = angles.repeat_interleave(2, -1)
+            turned = torch.stack([-x[..., 1::2], x[..., ::2]], -1).flatten(-2)
+        return x * angles.cos() + turned * angles.sin()
+
+    return lambda m, x: (rotated(m.fc(x)) @ rotated(m.out(x)).mT).softmax(-1)
+
+
+def test_a_rotary_embeddings_pairs_and_base_are_named(both):
+    message = both(rotating(True), rotating(False)).message
+    assert message == "the rotary embedding pairs halves in A, and neighbours in B"
+    assert both(rotating(True), rotating(True, 5e5)).message == "base 10000 against 500000"

@@ -183,8 +183,9 @@ def _in_layout(side: Side, named: _Named) -> Array | None:
     layout, alike = layouts.closest(array, side.load(stored))
     is_layer = named.link.node.op != OUTPUT
     if alike > 0.5 and (
-        is_layer or (layout.moves_channels() and array.ndim > 2 and array.shape != stored.shape)
+        is_layer
+        or (layout.moves_channels(array.shape) and array.ndim > 2 and array.shape != stored.shape)
     ):
         return layout(array)
     usual = layouts.fitting(array.shape, stored.shape)[0]
-    return usual(array) if usual.keeps_order or usual.moves_channels() else None
+    return usual(array) if usual.keeps_order or usual.moves_channels(array.shape) else None

@@ -49,6 +49,10 @@ class Auditor:
             tick()
         return outcomes
 
+    def diagnosed(self, side: Side, node: Node) -> Outcome:
+        del self._faults[side.label, node.title]
+        return self._judge(side, node, self.accuracy_of(side))
+
     def _judge(self, side: Side, node: Node, accuracy: tuple[str, ...]) -> Outcome:
         assessor = Assessor(side.call(node), accept=self.accept)
         diagnose = self._faults[side.label, node.title] < _CAUSES_NAMED

@@ -6,12 +6,12 @@ import numpy as np
 
 from opspec.graph.replay import op_of
 from opspec.graph.symbols import Symbol
-from opspec.spec.dtypes import Array
+from opspec.trace.calls import CONSTANT, PARAMETER
 from opspec_conformance.compare.replayed.findings import NOTE, Finding
 from opspec_conformance.compare.replayed.goals import End, Goal
 from opspec_conformance.compare.replayed.guesses import attribute_in_words
 from opspec_conformance.compare.replayed.matching import Matcher
-from opspec_conformance.compare.replayed.model import Model, operands, root, size
+from opspec_conformance.compare.replayed.model import Model, operands, root, size, users
 from opspec_conformance.compare.values import explain, same_weights
 
 _NUMBERS_AND_STATE = ("eps", "momentum", "unbiased")
@@ -59,9 +59,14 @@ def hidden_by_zeros(matcher: Matcher, seen: set[Symbol]) -> Iterator[Goal]:
             continue
         seen.add(b)
         match = matcher.matches.get(root(theirs[0]))
-        if (match and root(ours[0]) in (match.a, *match.twins)) or size(ours[0]) != size(theirs[0]):
+        same = (match.a, *match.twins) if match else ()
+        if root(ours[0]) in same or size(ours[0]) != size(theirs[0]):
             continue
-        if _is_muted(matcher.a, a) and _is_muted(matcher.b, b):
+        # Results of all zeros match each other, so `a` may be another call than `b`'s own.
+        others = (user for x in same for user in users(matcher.a, x))
+        if _is_muted(matcher.b, b) and _is_muted(matcher.a, a):
+            if any(_is_muted(matcher.a, user) for user in others):
+                continue
             title = f"the input of {matcher.a.name(a)}"
             pairs = (ours[0], matcher.a), (theirs[0], matcher.b)
             yield Goal(*(End(x, model.node(x), title, (0, "")) for x, model in pairs))
@@ -71,8 +76,9 @@ def _is_muted(model: Model, call: Symbol) -> bool:
     op = op_of(call)
     names = op.inputs if op.name in ("mul", "matmul") else op.parameters[:1]
     weights = [x for name, x in zip(op.inputs, call.inputs, strict=True) if x and name in names]
-    arrays: Iterator[Array] = (model.value(x) for x in weights if x not in model.varying)
-    return any(not array.any() for array in arrays)
+    # A state that starts at 0 is no weight, and it is not 0 for long.
+    kinds = (PARAMETER,) if op.name in ("mul", "matmul") else (PARAMETER, CONSTANT)
+    return any(model.kind(root(x)) in kinds and not model.value(x).any() for x in weights)
 
 
 def _input(call: Symbol, name: str) -> Symbol:

@@ -216,7 +216,8 @@ class Comparison:
             found += self._through_opaque(blind[0].function, distances)
         else:
             found += Stops(matcher, parameters, agreed).findings()
-        if not agree(matcher, distances):
+        unseen = (x for model in self.models for x in model.side.trace.summary.unseen)
+        if not agree(matcher, distances) or any(x.startswith(_OF_A_GRADIENT) for x in unseen):
             found += unexplained_gradients(matcher)
         self.findings += found
         self.checked.append(f"the gradients of {counted(len(distances), 'parameter')} compared")

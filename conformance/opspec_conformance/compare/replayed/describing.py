@@ -5,15 +5,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from opspec.graph.symbols import Symbol
+from opspec_conformance.compare.replayed import layouts
 from opspec_conformance.compare.replayed.closeness import are_equal
 from opspec_conformance.compare.replayed.findings import Finding
 from opspec_conformance.compare.replayed.model import NoValue, is_view, size
 from opspec_conformance.compare.replayed.stretch import Part, Stretch
 from opspec_conformance.compare.replayed.wording import (
     between,
+    call_in_words,
     listed,
     start_in_words,
     use_of,
+    value_in_words,
     what_runs,
 )
 from opspec_conformance.compare.values import explain
@@ -23,7 +26,7 @@ def described(stretch: Stretch, starts_of_b: Sequence[Symbol]) -> Finding:
     """`starts_of_b` are the values of A that B's part starts from."""
     a = stretch.a
     working = [part for part in stretch.parts if part.calls]
-    other_starts = [a.model.name(x) for x in starts_of_b if x not in a.starts]
+    other_starts = [value_in_words(a.model, x) for x in starts_of_b if x not in a.starts]
     if not working:
         return _other_operand(stretch, other_starts)
     effect = f"the result {_effect(stretch)}"
@@ -33,6 +36,9 @@ def described(stretch: Stretch, starts_of_b: Sequence[Symbol]) -> Finding:
         ends = (part.calls[-1], None) if part is a else (None, part.calls[-1])
         return Finding("wiring", message, ends, side=part.model.label)
     kinds = [[part.model.kind(x) for x in part.calls] for part in stretch.parts]
+    if kinds[0] == kinds[1] and len(kinds[0]) > 1 and (first := _first_apart(stretch)):
+        effect = f"the first result to differ is that of {first[0]}, and in the end {effect}"
+        return Finding("function", f"{between(a)}, both run the same calls; {effect}", first[1])
     runs = [what_runs(part) for part in stretch.parts]
     work = f"A runs {runs[0]} and B runs {runs[1]}"
     clauses = [f"{between(a)}, {f'both run {runs[0]}' if kinds[0] == kinds[1] else work}"]
@@ -41,6 +47,14 @@ def described(stretch: Stretch, starts_of_b: Sequence[Symbol]) -> Finding:
     clauses += [f"A's {own[0]} and B's {own[1]} hold other values"] * all(own)
     lasts = [(part.calls or [part.end])[-1] for part in stretch.parts]
     return Finding("function", "; ".join([*clauses, effect]), lasts)
+
+
+def _first_apart(stretch: Stretch) -> tuple[str, tuple[Symbol, Symbol]] | None:
+    a, b = stretch.parts
+    for x, y in zip(a.calls, b.calls, strict=True):
+        if layouts.exact(a.value(x), b.value(y)) is None:
+            return call_in_words(a.model, x), (x, y)
+    return None
 
 
 def _other_operand(stretch: Stretch, other_starts: list[str]) -> Finding:

@@ -14,7 +14,7 @@ from opspec.ops import OPS
 from opspec.spec.dtypes import Array
 from opspec_conformance.compare.replayed.findings import Finding
 from opspec_conformance.compare.replayed.guesses import Guess, finding_at
-from opspec_conformance.compare.replayed.model import run, size
+from opspec_conformance.compare.replayed.model import operands, root, run, size
 from opspec_conformance.compare.replayed.slack import Slack
 from opspec_conformance.compare.replayed.stretch import Edit, Part, Stretch
 
@@ -151,3 +151,35 @@ def _with_heads(node: Symbol, count: int, arrays: list[Any]) -> Array:
     masks = [x[..., :1, :, :] if x is not None and x.ndim > 2 else x for x in arrays[3:]]
     inputs = [*(regrouped(x, count) for x in arrays[:3]), *masks]
     return regrouped(run(replace(node, attrs=node.attrs | {"scale": scale}), inputs), heads)
+
+
+def other_rotation(stretch: Stretch) -> Iterator[Guess]:
+    """A rotary embedding pairs neighbours or halves. Reordering each head turns them round."""
+    part = stretch.a
+    cuts = [(x, operands(x)[0]) for x in part.calls if op_of(x).name == "slice"]
+    heads = [
+        (x, whole)
+        for x, whole in cuts
+        if x.shape[:-1] == whole.shape[:-1] and 2 * x.shape[-1] == whole.shape[-1]
+    ]
+    if not heads or not any(op_of(x).name in ("attention", "matmul") for x in part.calls):
+        return
+    first, whole = heads[0]
+    width = whole.shape[-1] if whole.shape[-1] > 2 else 2 * whole.shape[-2]
+    orders = {
+        ("neighbours", "halves"): (-1, 2, width // 2),
+        ("halves", "neighbours"): (-1, width // 2, 2),
+    }
+    for (ours, theirs), split in orders.items():
+        sources = {root(whole) for _, whole in heads}
+        edits = tuple(Edit(x, after=partial(_transposed, split)) for x in sources)
+        message = f"the rotary embedding pairs {ours} in A, and {theirs} in B"
+        yield Guess(edits, partial(finding_at, stretch, part, first, "attribute", message))
+
+
+def _transposed(split: tuple[int, ...], array: Array) -> Array:
+    return (
+        array.reshape(split).swapaxes(1, 2).reshape(array.shape)
+        if array.size % math.prod(split[1:]) == 0
+        else array
+    )

@@ -114,12 +114,11 @@ def is_usual(matcher: Matcher, layout: Layout, goal: Goal) -> bool:
     a, b = goal.a.symbol, goal.b.symbol
     if layout.keeps_order or goal.a.node.op not in (OUTPUT, OPAQUE):
         return True
-    if layout.order is not None:
-        return False
-    if layout.moves_channels() and a.ndim > 3:
-        return True
     inputs = (match for x, match in matcher.matches.items() if matcher.b.kind(x) == INPUT)
-    return a.shape != b.shape and any(not match.layout.keeps_order for match in inputs)
+    has_other_inputs = any(not match.layout.keeps_order for match in inputs)
+    if layout.moves_channels(a.shape) and a.ndim > 3:
+        return has_other_inputs or a.shape != b.shape
+    return has_other_inputs and a.shape != b.shape and layout.transposes(a.shape)
 
 
 def is_computed_by_both(matcher: Matcher, model: Model, end: End) -> bool:

@@ -26,6 +26,7 @@ from opspec_conformance.compare.replayed.wording import (
     call_in_words,
     counterpart,
     shown,
+    slice_in_words,
     times,
     use_of,
 )
@@ -87,6 +88,12 @@ def copied_attributes(stretch: Stretch) -> Iterator[Guess]:
         other = counterpart(stretch, stretch.a, node)
         if is_view(node) or other not in stretch.b.nodes or op_of(other).name != op_of(node).name:
             continue
+        if op_of(node).name == "slice":
+            if other.attrs != node.attrs and other.ndim == node.ndim:
+                message = f"it takes {slice_in_words(node)} against {slice_in_words(other)}"
+                finding = partial(finding_at, stretch, stretch.a, node, "attribute", message)
+                yield Guess((Edit(node, other.attrs),), finding)
+            continue
         for name, value in other.attrs.items():
             if name not in _OF_THE_LAYOUT and repr(value) != repr(node.attrs[name]):
                 yield _with_attributes(stretch, stretch.a, node, {name: value})
@@ -134,7 +141,8 @@ def _values(node: Symbol, name: str) -> Sequence[Any]:
     if name in ("padding", "widths") and value:
         splits = [[(n, sum(pair) - n) for n in range(min(sum(pair), 6) + 1)] for pair in value]
         even = [((n, n),) * 2 for n in range(4)] + [((0, 1),) * 2] if name == "padding" else []
-        return [*itertools.islice(itertools.product(*splits), 50), *even]
+        # With a stride, more padding at the end may change nothing, so the least comes first.
+        return sorted([*itertools.islice(itertools.product(*splits), 50), *even], key=np.sum)
     return [(n, n) for n in (1, 2, 3)] if name in ("stride", "dilation", "kernel") else ()
 
 

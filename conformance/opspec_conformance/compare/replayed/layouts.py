@@ -47,12 +47,20 @@ class Layout:
         moved = array.reshape([self.split[axis] for axis in self.axes])
         return moved.transpose(np.argsort(self.axes)).reshape(shape)
 
-    def moves_channels(self) -> bool:
+    def transposes(self, source: Shape) -> bool:
+        """Whether it merges and splits no axis of a value with this shape."""
+        moved = tuple(self.split[axis] for axis in self.axes)
+        return self.order is None and (self.split, moved) == (
+            _squeezed(source),
+            _squeezed(self.shape),
+        )
+
+    def moves_channels(self, source: Shape) -> bool:
         """Whether it only takes one axis to the end, or from there, past a block of others."""
         lead = next((n for n, axis in enumerate(self.axes) if axis != n), 0)
         rest, last = self.axes[lead:], len(self.axes) - 1
         turns = (*range(lead + 1, last + 1), lead), (last, *range(lead, last))
-        return self.order is None and lead <= 1 and len(rest) > 2 and rest in turns
+        return self.transposes(source) and lead <= 1 and len(rest) > 2 and rest in turns
 
 
 def fitting(a: Shape, b: Shape) -> list[Layout]:
@@ -60,7 +68,7 @@ def fitting(a: Shape, b: Shape) -> list[Layout]:
     first, second = _squeezed(a), _squeezed(b)
     orders = _orders(len(first)) if sorted(first) == sorted(second) else []
     found = [Layout(first, o, b) for o in orders if tuple(first[n] for n in o) == second]
-    found.sort(key=lambda layout: (not layout.keeps_order, not layout.moves_channels()))
+    found.sort(key=lambda layout: (not layout.keeps_order, not layout.moves_channels(a)))
     return found or [Layout.plain(b)]
 
 

@@ -5,7 +5,7 @@ B goes on from A's value wherever the two match, so that no difference in roundi
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,6 +34,7 @@ from opspec_conformance.compare.replayed.model import (
     operands,
     size,
     step,
+    users,
 )
 from opspec_conformance.compare.replayed.slack import Slack, rounded_tensors
 from opspec_conformance.compare.replayed.stretch import Part, Stretch
@@ -227,7 +228,7 @@ class Matcher:
     def _allows(self, a: Symbol, b: Symbol, layout: Layout) -> bool:
         """An input with its elements in another order is another input."""
         is_input = self.b.kind(b) == INPUT and a.shape == b.shape
-        return not is_input or layout.keeps_order or layout.moves_channels()
+        return not is_input or layout.keeps_order or layout.moves_channels(a.shape)
 
     def _near(self, symbols: list[Symbol], array: Array) -> list[tuple[Symbol, Layout, float]]:
         found = []
@@ -257,9 +258,9 @@ class Matcher:
         self, match: Match, b: Symbol, value: Callable[[Symbol], Array], given: Container[Symbol]
     ) -> Match:
         """A folded norm that does almost nothing is within the noise, and must not be left over."""
-        theirs = {self.b.kind(x) for x in _users(self.b, b)}
-        while len(users := list(_users(self.a, match.a))) == 1:
-            (user,) = users
+        theirs = {self.b.kind(x) for x in users(self.b, b)}
+        while len(following := list(users(self.a, match.a))) == 1:
+            (user,) = following
             data = [x for x in operands(user) if x in self.a.varying]
             kind = self.a.kind(user)
             if (
@@ -274,14 +275,6 @@ class Matcher:
                 break
             match = Match(user, match.layout, match.gap)
         return match
-
-
-def _users(model: Model, symbol: Symbol) -> Iterator[Symbol]:
-    for consumer in model.consumers[symbol]:
-        if is_view(consumer):
-            yield from _users(model, consumer)
-        elif model.program.links[consumer].output == "y":
-            yield consumer
 
 
 def _first(symbols: Iterable[Symbol], count: int) -> list[Symbol]:

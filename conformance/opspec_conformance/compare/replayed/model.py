@@ -3,13 +3,13 @@
 import copy
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from opspec.graph.behaviour import PRODUCTS, is_float_cast
+from opspec.graph.behaviour import ADDITIONS, PRODUCTS, is_float_cast
 from opspec.graph.replay import Operands, forward, op_of
 from opspec.graph.symbols import Symbol, in_order
 from opspec.spec.dtypes import FLOATS, Array, round_to, widen
@@ -24,6 +24,7 @@ from opspec_conformance.compare.side import Side
 _VIEWS = ("view", "reshape", "transpose", "detach")
 # What a step adds to the length of a stretch.
 PRODUCT_STEP, _VIEW_STEP = 10.0, 0.01
+_ABSORBS = -1e8
 
 
 class NoValue(Exception):
@@ -166,6 +167,15 @@ class Model:
         return node.name or node.layer or node.function or node.op
 
 
+def users(model: Model, symbol: Symbol) -> Iterator[Symbol]:
+    """The calls that compute with a value, or with a view of it."""
+    for consumer in model.consumers[symbol]:
+        if is_view(consumer):
+            yield from users(model, consumer)
+        elif model.program.links[consumer].output == "y":
+            yield consumer
+
+
 def operands(symbol: Symbol) -> list[Symbol]:
     return [x for x in symbol.inputs if x is not None]
 
@@ -203,9 +213,22 @@ def run(symbol: Symbol, arrays: Operands) -> Array:
         return np.asarray(arrays[0])
     try:
         with np.errstate(all="ignore"), sharing():
-            return forward(symbol, arrays)
+            return (
+                _absorbing(symbol, arrays) if symbol.dtype != "float64" else forward(symbol, arrays)
+            )
     except (ValueError, IndexError, TypeError, ZeroDivisionError) as error:
         raise NoValue(symbol) from error
+
+
+def _absorbing(symbol: Symbol, arrays: Operands) -> Array:
+    """A mask of -1e9 absorbs a score in float32, which decides a row that is masked throughout."""
+    name = op_of(symbol).name
+    if name == "attention" and (bias := arrays[4]) is not None:
+        arrays = [*arrays[:4], np.where((bias < _ABSORBS) & (bias > -1e30), bias * 2.0**40, bias)]
+    y = forward(symbol, arrays)
+    if name in ADDITIONS and is_floating(symbol) and not y.min(initial=0) > _ABSORBS:
+        return np.where((y < _ABSORBS) & (y > -1e30), y.astype(np.float32), y)
+    return y
 
 
 def _single(value: Any) -> Any:

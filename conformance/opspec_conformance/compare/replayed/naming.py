@@ -15,10 +15,17 @@ from opspec_conformance.compare.replayed.formulas import (
     other_convolutions,
     other_heads,
     other_norms,
+    other_rotation,
 )
 from opspec_conformance.compare.replayed.guesses import Guess
 from opspec_conformance.compare.replayed.model import PRODUCT_STEP, NoValue, root, size
-from opspec_conformance.compare.replayed.numbers import Number, fit, numbers_in, unshared_numbers
+from opspec_conformance.compare.replayed.numbers import (
+    Number,
+    fit,
+    numbers_in,
+    together,
+    unshared_numbers,
+)
 from opspec_conformance.compare.replayed.slack import Slack
 from opspec_conformance.compare.replayed.stretch import Edit, Part, Stretch
 from opspec_conformance.compare.replayed.wording import (
@@ -66,6 +73,7 @@ class _Search:
         if activation := other_activation(stretch, self.slack):
             return [activation]
         singles = itertools.chain(
+            other_rotation(stretch),
             attributes,
             (guess for options in weights for guess in options if guess.edits),
             guesses.swapped_weights(stretch),
@@ -109,20 +117,23 @@ class _Search:
         """All that is plainly different at once, less what turns out not to matter."""
         choices = itertools.product(*(options[:2] for options in weights))
         for chosen in itertools.islice(choices, _MOST_COMBINATIONS):
-            together = attributes + [guess for guess in chosen if guess.edits]
-            if len(together) > 1 and self._agrees(_edits(together)):
-                for guess in list(together):
-                    if self._agrees(_edits([x for x in together if x is not guess])):
-                        together.remove(guess)
-                return [guess.finding() for guess in together]
+            changes = attributes + [guess for guess in chosen if guess.edits]
+            if len(changes) > 1 and self._agrees(_edits(changes)):
+                return self._needed(changes)
         return []
+
+    def _needed(self, chosen: list[Guess]) -> list[Finding]:
+        for guess in list(chosen):
+            if self._agrees(_edits([x for x in chosen if x is not guess])):
+                chosen.remove(guess)
+        return [guess.finding() for guess in chosen]
 
     def _with_attributes(self, attributes: list[Guess]) -> list[Finding]:
         """A further cause beside attributes that differ, or beside a wrong number."""
         if attributes:
             for guess in self._variations():
                 if self._agrees(_edits([*attributes, guess])):
-                    return [x.finding() for x in (*attributes, guess)]
+                    return self._needed([*attributes, guess])
         for guess in self._variations() if len(self.stretch.a.calls) == 1 else ():
             is_closer = _size(self.stretch, guess.edits) < _LEFT_OVER * self.gap
             if is_closer and (found := self._number(guess.edits)):
@@ -132,19 +143,21 @@ class _Search:
     def _number(self, edits: Sequence[Edit]) -> list[Finding]:
         stretch = self.stretch
         rounded = unshared_numbers(stretch)
-        unshared = {(x.symbol, x.attribute) for x in rounded}
-        suspects = [x for part in stretch.parts for x in numbers_in(part) if abs(x.value) < 1e30]
-        suspects.sort(key=lambda x: (not x.attribute, (x.symbol, x.attribute) not in unshared))
+        unshared = {place for x in rounded for place in x.places}
+        singles = [x for part in stretch.parts for x in numbers_in(part) if abs(x.value) < 1e30]
+        suspects = [x for x in together(singles) if x.copies] + singles
+        suspects.sort(key=lambda x: (not x.attribute, unshared.isdisjoint(x.places)))
         for suspect in suspects[:_MOST_SUSPECTS]:
-            key = suspect.symbol, suspect.attribute
-            others = [x for x in rounded if (x.symbol, x.attribute) != key]
+            others = [x for x in rounded if x.places.isdisjoint(suspect.places)]
             for value in self._values_of(suspect, others, edits):
-                moved = abs(value - suspect.value) > suspect.slack
-                tried = (
-                    [*edits, suspect.set_to(x)] for x in (value, 4 * value - 3 * suspect.value)
-                )
+                right, further = (suspect.set_to(x) for x in (value, 4 * value - 3 * suspect.value))
                 # A limit that the data never reaches fits any value.
-                if moved and self._agrees(next(tried)) and not self._agrees(next(tried)):
+                moved = abs(value - suspect.value) > suspect.slack
+                if (
+                    moved
+                    and self._agrees([*edits, *right])
+                    and not self._agrees([*edits, *further])
+                ):
                     return [_number_finding(stretch, suspect, value)]
         return []
 

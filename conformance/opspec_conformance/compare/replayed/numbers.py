@@ -1,8 +1,9 @@
 """The single numbers in a stretch, and the values of them that would make its ends agree."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -28,6 +29,8 @@ class Number:
     symbol: Symbol
     attribute: str | None
     value: float
+    # Others with this value, which change with it.
+    copies: tuple["Number", ...] = ()
 
     @property
     def slack(self) -> float:
@@ -37,10 +40,29 @@ class Number:
         times = _HALF_ROUNDINGS if u > FORMATS["float32"].u else _SINGLE_ROUNDINGS
         return times * u * max(abs(self.value), FORMATS[dtype].tiny * bool(self.value))
 
-    def set_to(self, value: float) -> Edit:
-        if self.attribute:
-            return Edit(self.symbol, {self.attribute: float(value)})
-        return Edit(self.symbol, after=lambda array: np.full(array.shape, value))
+    @property
+    def places(self) -> set[tuple[Symbol, str | None]]:
+        return {(x.symbol, x.attribute) for x in (self, *self.copies)}
+
+    def set_to(self, value: float) -> list[Edit]:
+        return [
+            Edit(symbol, {name: float(value)})
+            if name
+            else Edit(symbol, after=lambda array: np.full(array.shape, value))
+            for symbol, name in self.places
+        ]
+
+
+def set_all(numbers: Iterable[Number], values: Iterable[float]) -> list[Edit]:
+    return [edit for x, value in zip(numbers, values, strict=True) for edit in x.set_to(value)]
+
+
+def together(numbers: Iterable[Number]) -> list[Number]:
+    """One for each side's equal numbers, as a query and a key are rotated by the same base."""
+    groups: dict[object, list[Number]] = defaultdict(list)
+    for x in numbers:
+        groups[x.part, x.attribute, x.value, x.symbol.dtype].append(x)
+    return [replace(first, copies=tuple(rest)) for first, *rest in groups.values()]
 
 
 def numbers_in(part: Part) -> list[Number]:
@@ -60,7 +82,7 @@ def unshared_numbers(stretch: Stretch) -> list[Number]:
     """Those that rounding may have made differ: the other side lacks the same value."""
     a, b = map(numbers_in, stretch.parts)
     shared = {x.value for x in a} & {x.value for x in b}
-    return [x for x in a + b if x.value and x.value not in shared and not _is_exact(x)]
+    return together(x for x in a + b if x.value and x.value not in shared and not _is_exact(x))
 
 
 def _is_exact(number: Number) -> bool:
@@ -81,7 +103,7 @@ def fit(
     slack[: suspect is not None] = np.inf
 
     def residual(values: Array) -> Array:
-        found = stretch.gaps([*edits, *map(Number.set_to, numbers, values)])
+        found = stretch.gaps([*edits, *set_all(numbers, values)])
         return sample(found, _FITTED)
 
     values, now, slopes = start, residual(start), None

@@ -15,10 +15,8 @@ from opspec_conformance.compare.replayed.model import Model
 from opspec_conformance.compare.replayed.parameters import Parameters
 from opspec_conformance.compare.values import distance, explain, roundoff
 
-# Below so many roundings, the two sides' gradients agree and need no explanation.
-_AGREE = 4
-# A surprise this large, and so far beyond rounding, is no slope at a tie.
-_PLAIN, _PLAIN_SHARE = 0.05, 2.0
+# This close, or within one rounding, the two sides' gradients need no explanation.
+_AGREE = 1e-5
 
 
 def gradient_distances(matcher: Matcher, parameters: Parameters) -> dict[Symbol, float]:
@@ -59,18 +57,17 @@ def unexplained_gradients(matcher: Matcher) -> Iterator[Finding]:
                 ours, theirs = (np.sort(x.recorded, axis=None) for x in (surprise, other))
                 if distance(ours, theirs) < min(surprise.size, other.size) / 16:
                     continue  # the same rule on both sides, such as a straight-through estimator
-            is_plain = surprise.size > _PLAIN and surprise.share > _PLAIN_SHARE
             message = (
                 f"in {model.label}, its gradient is not the one that the graph gives, as after a "
                 f"hook or a custom backward: it {explain(surprise.expected, surprise.recorded)}"
             )
             place = symbol if symbol.op else model.user(symbol)
             ends = (place, None) if side == 0 else (partners[1].get(place), place)
-            kind = "wiring" if is_plain and not found[1 - side] else UNDECIDED
+            kind = UNDECIDED if found[1 - side] else "wiring"
             yield Finding(kind, message, ends, model.label, backward=True)
 
 
 def agree(matcher: Matcher, distances: dict[Symbol, float], within: float = 0.0) -> bool:
     dtypes = {x.dtype for model in (matcher.a, matcher.b) for x in model.varying}
-    limit = within or _AGREE * roundoff(*dtypes)[0]
+    limit = within or max(roundoff(*dtypes)[0], _AGREE)
     return bool(distances) and all(distance <= limit for distance in distances.values())

@@ -126,7 +126,7 @@ class Repairs:
             # The steps that follow may not mind a wrong order, so the usual ones come first.
             usual = layouts.fitting(ours.shape, theirs.shape)[:3]
             if a.shape == b.shape:
-                usual = [x for x in usual if x.keeps_order or x.moves_channels()]
+                usual = [x for x in usual if x.keeps_order or x.moves_channels(a.shape)]
             options = usual * (not is_same or sorted(a.shape) == sorted(b.shape)) + options
         for layout in {(x.split, x.axes): x for x in options}.values():
             if not are_equal(layout(ours), theirs):

@@ -65,6 +65,14 @@ def add_audit(
     report.checked.append(f"{side.label}: {judged}")
     report.unchecked += [f"{side.label}: {text}" for text in missed]
     where = f"in {side.label} ({side.trace.summary.producer})"
+    for title in {node.title for node, one in outcomes.items() if one.is_bad}:
+        # The causes that were sought first may all have gone to notes.
+        grave = [
+            x for x, one in outcomes.items() if one.is_bad and x.title == title and x not in mild
+        ]
+        outcomes |= {
+            x: auditor.diagnosed(side, x) for x in grave[:2] if mild and not outcomes[x].diagnosis
+        }
     faults = {
         x: kernel_fault(side, x, one, rows[x], where) for x, one in outcomes.items() if one.is_bad
     }

@@ -15,7 +15,7 @@ from opspec.graph.symbols import Symbol
 from opspec.spec.dtypes import FORMATS, Array
 from opspec_conformance.compare.replayed.closeness import EXACT, is_uniform, largest, rms, typical
 from opspec_conformance.compare.replayed.model import is_floating, is_view
-from opspec_conformance.compare.replayed.numbers import Number, fit, unshared_numbers
+from opspec_conformance.compare.replayed.numbers import fit, set_all, unshared_numbers
 from opspec_conformance.compare.replayed.stretch import Edit, Part, Stretch
 
 _REPLAYS = 3
@@ -38,7 +38,7 @@ class Slack:
         if not EXACT < largest(gap) < np.inf:
             return largest(gap) <= EXACT
         edited = {(edit.symbol, name) for edit in edits for name in edit.attrs or [None]}
-        numbers = [x for x in unshared_numbers(stretch) if (x.symbol, x.attribute) not in edited]
+        numbers = [x for x in unshared_numbers(stretch) if x.places.isdisjoint(edited)]
         numbers = sorted(numbers, key=lambda x: -x.slack / abs(x.value))[:_MOST_NUMBERS]
         noise = _noise(stretch, edits, gap)
         if _is_within(gap, noise) or not numbers:
@@ -46,7 +46,7 @@ class Slack:
         key = tuple((x.value, x.attribute, x.symbol.dtype) for x in numbers)
 
         def agrees(values: list[float]) -> bool:
-            return _is_within(stretch.gaps([*edits, *map(Number.set_to, numbers, values)]), noise)
+            return _is_within(stretch.gaps([*edits, *set_all(numbers, values)]), noise)
 
         if key in self._fitted and agrees(self._fitted[key]):
             return True

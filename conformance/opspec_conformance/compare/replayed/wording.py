@@ -44,7 +44,7 @@ def call_in_words(model: Model, symbol: Symbol) -> str:
 def start_in_words(part: Part) -> str:
     starts = part.starts or [x for x in part.leaves if part.model.kind(x) == INPUT]
     latest = part.model.in_order(starts)[-1:]
-    return part.model.name(latest[0]) if latest else "the start"
+    return value_in_words(part.model, latest[0]) if latest else "the start"
 
 
 def between(part: Part) -> str:
@@ -96,3 +96,19 @@ def counterpart(stretch: Stretch, part: Part, symbol: Symbol) -> Symbol:
     layer = part.model.node(symbol).layer
     alike = [x for x in other.calls if layer and other.model.node(x).layer == layer]
     return (alike or other.calls or [other.model.user(other.end)])[-1]
+
+
+def slice_in_words(symbol: Symbol) -> str:
+    """As in `[:, 8:16]`."""
+    parts = []
+    named = (symbol.attrs[name] for name in ("starts", "stops", "steps"))
+    for size, start, stop, step in zip(operands(symbol)[0].shape, *named, strict=True):
+        is_whole = range(size)[start:stop:step] == range(size)
+        parts.append(":" if is_whole else f"{start}:{stop}" + f":{step}" * (step != 1))
+    return f"[{', '.join(parts)}]"
+
+
+def value_in_words(model: Model, symbol: Symbol) -> str:
+    if model.kind(symbol) != "slice":
+        return model.name(symbol)
+    return f"{slice_in_words(symbol)} of {model.name(root(operands(symbol)[0]))}"
