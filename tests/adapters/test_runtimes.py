@@ -52,7 +52,8 @@ def test_each_op_passes_with_its_attributes(load, backend, dtype, lacks, gradien
             if outcome.faults and not outcome.fails_only_backward:
                 wrong.add(op)
     assert passed | wrong == set(OPS.own) - lacks
-    assert wrong <= {"elu", "sigmoid", "leaky_relu"}  # as docs/divergences.md lists
+    # As docs/divergences.md lists. onnxruntime's silu is a product with that sigmoid.
+    assert wrong <= {"elu", "sigmoid", "silu", "leaky_relu"}
 
 
 @pytest.mark.parametrize("backend", ["onnxruntime", MLX, OPENVINO], ids=["ort", "mlx", "openvino"])
