@@ -16,6 +16,7 @@ from opspec_conformance.compare.replayed import layouts
 from opspec_conformance.compare.replayed.closeness import are_equal, is_uniform
 from opspec_conformance.compare.replayed.describing import described
 from opspec_conformance.compare.replayed.findings import Finding
+from opspec_conformance.compare.replayed.formulas import other_rotation
 from opspec_conformance.compare.replayed.goals import Goal, agreement, is_usual
 from opspec_conformance.compare.replayed.layouts import Layout
 from opspec_conformance.compare.replayed.matching import Match, Matcher
@@ -60,7 +61,8 @@ class Repairs:
             windows = self._windows(goal, reaches[0])
             if goal.b.symbol in windows[1] and agreement(matcher, goal):
                 return
-            for a, b, layout in itertools.islice(self._candidates(*windows, failed), _MOST_TRIALS):
+            candidates = itertools.chain(self._rotated(goal), self._candidates(*windows, failed))
+            for a, b, layout in itertools.islice(candidates, _MOST_TRIALS):
                 later, ends = self._trial(a, b, layout, goal)
                 if later or ends:
                     self._go_on(a, b, layout, later)
@@ -81,6 +83,21 @@ class Repairs:
             _window(matcher.a, goal.a.symbol, matcher.of_a, reach),
             _window(matcher.b, goal.b.symbol, matcher.matches, reach),
         )
+
+    def _rotated(self, goal: Goal) -> Iterator[Candidate]:
+        """The attention behind another rotary convention, each of whose steps differs by itself."""
+        matcher = self.matcher
+        ours, theirs = (
+            [x for x in window if window[x] and model.kind(x) in ("attention", "matmul")][:4]
+            for model, window in zip(
+                (matcher.a, matcher.b), self._windows(goal, _TRIAL_REACH), strict=True
+            )
+        )
+        for a, b in itertools.product(ours, theirs):
+            for layout in layouts.fitting(a.shape, b.shape)[:2] if size(a) == size(b) else ():
+                stretch = matcher.stretch(a, b, layout)
+                if any(matcher.slack.explains(stretch, x.edits) for x in other_rotation(stretch)):
+                    yield a, b, layout
 
     def _candidates(
         self,
