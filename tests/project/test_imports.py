@@ -37,13 +37,14 @@ def test_the_core_needs_only_numpy_and_ml_dtypes():
 
 
 def test_the_cores_code_names_no_framework():
-    """Its comments and docstrings may."""
+    """Its comments and docstrings may, and so does ONNX's name for one of resize's conventions."""
     for file in (ROOT / "opspec").rglob("*.py"):
         tree = ast.parse(file.read_text())
         for node in ast.walk(tree):
             if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
                 node.value.value = ""
-        assert not re.findall("torch|paddle|jax", ast.unparse(tree), re.I), file
+        code = ast.unparse(tree).replace("pytorch_half_pixel", "")
+        assert not re.findall("torch|paddle|jax", code, re.I), file
 
 
 @pytest.mark.parametrize("folder", FORBIDDEN)
