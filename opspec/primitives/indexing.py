@@ -224,7 +224,7 @@ def _is_value(groups: _Groups) -> Array:
 _WRITES = "with `values` written there. Of several values for one place any may stay"
 DECLARED = (
     Read.named("take", "The slices at `indices`, as `np.take`.", by_element=False),
-    Read.named("gather", "The elements at `indices`, as `torch.gather`.", by_element=True),
+    Read.named("gather", "One element along the axis for each of `indices`.", by_element=True),
     Write.named("put", f"The inverse of `take`: `x` {_WRITES}.", by_element=False),
     Write.named("scatter", f"The inverse of `gather`: `x` {_WRITES}.", by_element=True),
 )
