@@ -1,5 +1,6 @@
 """Whether a model computes the same eagerly and as a graph. Each framework supplies a `Replica`."""
 
+import pickle
 import random
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -176,7 +177,7 @@ def _python_state(replica: Replica) -> dict[str, Any]:
         for name, value in vars(layer).items()
         if isinstance(value, (bool, int, float, str)) and name != "training" and value == value
     }
-    numpy_state = repr(np.random.get_state()[2:]), np.random.get_state()[1].tobytes()  # noqa: NPY002
+    numpy_state = pickle.dumps(np.random.get_state())  # noqa: NPY002
     return state | {"Python's random state": random.getstate(), "NumPy's random state": numpy_state}
 
 

@@ -225,8 +225,8 @@ def _is_tensor(value: Any) -> bool:
 
 
 def _differ(first: Any, second: Any) -> bool:
-    arrays = to_array(first), to_array(second)
-    return arrays[0] is not None and arrays[1] is not None and not same_bits(*arrays)
+    one, other = to_array(first), to_array(second)
+    return one is not None and other is not None and not same_bits(one, other)
 
 
 def _gradient(name: str) -> str:

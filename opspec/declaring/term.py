@@ -33,7 +33,7 @@ class Term:
         self.shape, self.ndim, self.size = symbol.shape, symbol.ndim, math.prod(symbol.shape)
         self.dtype = Dtype(symbol.dtype)
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> "Term":
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
         return self._call(name, *args, **kwargs)
 

@@ -40,7 +40,7 @@ class Judged:
 
     @cached_property
     def excess(self) -> Excess | None:
-        return self.averages and self.averages.excess(self.actual, self.expected.bound)
+        return self.averages.excess(self.actual, self.expected.bound) if self.averages else None
 
     @cached_property
     def share(self) -> float:

@@ -13,7 +13,7 @@ from opspec.spec.rounding import Precision, finite, magnitude
 
 # The score, its scale, the row's log-sum-exp and the difference.
 _SCORE_ROUNDINGS = 4
-_SATURATING = frozenset(("sigmoid", "tanh", "erfc", "silu", "log1p"))
+_SATURATING = frozenset(("sigmoid", "tanh", "erf", "erfc", "silu", "log1p"))
 _TAIL_ROUNDINGS = 64
 # The limit is about 1, so a tensor of large elements, such as a mask, earns no more than this.
 _LARGEST_SCALE = 4.0

@@ -40,8 +40,9 @@ class Bounded(Generic[K]):
         half: str | None = None,
     ) -> None:
         self._program, self._cuts = program, cuts or {}
-        self.results = {key: _narrowed(_with_bound(program, x), half) for key, x in results.items()}
+        self.results = {key: _narrowed(x, half) for key, x in results.items()}
         self.gradients = dict(gradients or {})
+        _bound_statistics(program)
         _stop_unfollowed(program)
         for call in program.links if half else ():
             call.inputs = tuple(x and _narrowed(x, half) for x in call.inputs)
@@ -81,11 +82,8 @@ def _narrowed(x: Symbol, half: str | None) -> Symbol:
 
 
 def _is_rounded(program: Program, leaf: Symbol, array: Array) -> bool:
-    """Whether another implementation may hold more digits of it, or other last ones."""
-    node = program.node(leaf)
-    if node.op != CONSTANT:
-        return node.op not in KINDS  # an updated statistic
-    if not array.size or (array != array.flat[0]).any():
+    """Whether another implementation may hold more digits of this constant."""
+    if program.node(leaf).op != CONSTANT or not array.size or (array != array.flat[0]).any():
         return False
     fraction = np.frexp(float(array.flat[0]))[0] * 2**_SHORT_BITS
     return bool(np.isfinite(fraction) and fraction % 1)
@@ -133,13 +131,13 @@ def _blind_spots(
     return forward, backward
 
 
-def _with_bound(program: Program, symbol: Symbol) -> Symbol:
-    """An updated statistic is a leaf of the program. As a result, it is a call of its own."""
-    link = program.links.get(symbol)
-    if link is None or link.node.op in KINDS or link.output == "y":
-        return symbol
-    call = program.symbols[Link(link.node)]
-    return Symbol(symbol.info, _Statistic(link.node.spec, link.output), call.inputs, call.attrs)
+def _bound_statistics(program: Program) -> None:
+    """An updated statistic is a leaf of the program. Here it becomes a call of its own."""
+    for symbol, (node, output) in program.links.items():
+        if node.op not in KINDS and output != "y" and not symbol.op:
+            call = program.symbols[Link(node)]
+            symbol.op, symbol.attrs = _Statistic(node.spec, output), call.attrs
+            symbol.inputs = tuple(x and apply("detach", x) for x in call.inputs)
 
 
 class _Statistic(Op):

@@ -159,6 +159,12 @@ def test_a_model_that_casts_to_float32_itself_passes():
     assert (agreement.check, agreement.undecided) == ("float64", ())
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_running_statistics_may_follow_the_rounding_before_them(dtype):
+    thirds = Applies(lambda x: x * (1 / 3), lambda x: x * 1.25 / 3.75)
+    assert one_step(thirds, nn.BatchNorm1d(16), dtype=dtype, strict=True).check == "float64"
+
+
 def test_amplified_rounding_is_undecided_and_no_fault():
     def gated(x, mean):
         return x * nn.functional.normalize(mean(x - mean(x)), dim=0)

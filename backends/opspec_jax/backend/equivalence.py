@@ -43,7 +43,7 @@ def assert_modes_agree(
         with jax.disable_jit():  # parts of the function may be compiled
             return function(*given)
 
-    if jax.config.jax_disable_jit:
+    if jax.config.values["jax_disable_jit"]:
         raise AssertionError("jit would run the function op by op: is jax_disable_jit set?")
     plain = Reference(op_by_op, args, ("jit", "op by op"), recorded=function)
     for name, array in plain.arrays.items():

@@ -155,7 +155,7 @@ class TorchReplica(Replica):
         return trace
 
     def layers(self) -> Iterable[tuple[str, object]]:
-        return self._model.named_modules()
+        return list(self._model.named_modules())
 
     def _trained(self) -> dict[str, Tensor]:
         return {name: p for name, p in self._model.named_parameters() if p.requires_grad}
