@@ -129,3 +129,29 @@ def test_the_assertion_takes_traces_and_paths(model, trace):
         assert_traces_agree(str(trace), recorded(model))
     with pytest.raises(ValueError, match="no-such"):
         assert_traces_agree(trace, trace, accept=["no-such"])
+
+
+def test_a_fresh_norm_that_folds_into_the_same_half_weights(compare_runs):
+    torch.manual_seed(0)
+    a = nn.Sequential(nn.Conv2d(3, 4, 1), nn.BatchNorm2d(4), nn.ReLU()).half().eval()
+    b = nn.Sequential(nn.utils.fuse_conv_bn_eval(a[0], a[1]), a[2])
+    assert torch.equal(a[0].weight, b[0].weight)
+    assert compare_runs(a, b, lambda m: m(X.half())).code == 0
+    a[1].eps = 0.1
+    assert compare_runs(a, b, lambda m: m(X.half())).code == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("momentum", "code"), [(0.9, 0), (0.99, 1)])
+def test_the_statistics_that_flax_returns_pair_with_a_norms(momentum, code, compare, tmp_path):
+    from flax import linen
+
+    import opspec_jax
+
+    recorded(nn.Sequential(nn.BatchNorm2d(3))).save(tmp_path / "a")
+    port, x = linen.BatchNorm(False, momentum=momentum), X.permute(0, 2, 3, 1).numpy()
+    step = lambda variables, x: port.apply(variables, x, mutable=["batch_stats"])  # noqa: E731
+    opspec_jax.record(step, port.init({}, x), x, gradients=False).save(tmp_path / "b")
+    result = compare(tmp_path / "a", tmp_path / "b", "--accept", "biased-variance")
+    assert result.code == code and "accepted biased-variance" in result.text, result.text
+    assert not code or result.message == "momentum 0.1 against 0.01"

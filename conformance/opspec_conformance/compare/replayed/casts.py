@@ -8,7 +8,7 @@ from opspec.graph.behaviour import holds
 from opspec.graph.symbols import Symbol
 from opspec.spec.dtypes import round_to
 from opspec.trace.calls import CONSTANT, INPUT, PARAMETER
-from opspec_conformance.compare.replayed.elements import PIECES, contents, is_piece
+from opspec_conformance.compare.replayed.elements import contents, fusions
 from opspec_conformance.compare.replayed.model import Model, is_floating, size
 
 
@@ -41,21 +41,42 @@ def _round(
     known = {x: contents(narrow.stored(x)) for x in theirs}
     casts = {key for x, key in known.items() if x.dtype == dtype}
     others = set(known.values()) - casts
-    taken, rest = set(), []
+    taken, rest = set(), {}
     for x in wider:
         array = wide.stored(x)
         if (key := contents(array)) not in others:
-            key = contents(round_to(array, dtype))
-            if key not in casts:
-                rest.append(x)
+            cast = round_to(array, dtype)
+            if np.isfinite(cast).sum() != np.isfinite(array).sum():
                 continue
-            if np.isfinite(round_to(array, dtype)).sum() == np.isfinite(array).sum():
-                wide.rounded_to[x] = dtype
-        taken.add(key)
-    free = [x for x in theirs if x.dtype == dtype and known[x] not in taken]
-    for x in rest:
-        cast = round_to(wide.stored(x), dtype)
-        sized = (y for y in free if max(size(x), size(y)) / max(min(size(x), size(y)), 1) > 1)
-        arrays = (narrow.stored(y) for y in sized if size(y) <= PIECES * size(x))
-        if any(is_piece(cast, other) or is_piece(other, cast) for other in arrays):
+            if (key := contents(cast)) not in casts:
+                rest[x] = key
+                continue
             wide.rounded_to[x] = dtype
+        taken.add(key)
+    free = {x: known[x] for x in theirs if x.dtype == dtype and known[x] not in taken}
+    for group in (*fusions(rest, free), *fusions(free, rest)):
+        wide.rounded_to |= dict.fromkeys(rest.keys() & group, dtype)
+
+
+def fused_or_split(a: Model, b: Model) -> set[Symbol]:
+    """The weights that the other side holds too, but as pieces or as part of one."""
+    if a is b:
+        return set()
+    if a.fused is None:
+        a.fused = b.fused = _fused_or_split(a, b)
+    return a.fused
+
+
+def _fused_or_split(a: Model, b: Model) -> set[Symbol]:
+    ours, theirs = (
+        {
+            x: m.contents(x)
+            for x in m.order
+            if m.is_weight(x)
+            and size(x) > 1
+            and x not in m.pinned
+            and not other.weights_with(m.contents(x))
+        }
+        for m, other in ((a, b), (b, a))
+    )
+    return {x for group in (*fusions(ours, theirs), *fusions(theirs, ours)) for x in group}

@@ -19,6 +19,7 @@ from opspec_conformance.compare.replayed.goals import (
     losses_of,
     outputs_of,
     paired,
+    with_statistics,
 )
 from opspec_conformance.compare.replayed.gradients import Stops, frozen_or_untied
 from opspec_conformance.compare.replayed.layouts import Layout
@@ -51,6 +52,7 @@ class Comparison:
         self.findings: list[Finding] = []
         self.checked: list[str] = []
         self.unchecked: list[str] = []
+        self._statistics: list[End] = []
         share_casts(a, b)
         outputs, losses = (
             [ends(model) for model in self.models] for ends in (outputs_of, losses_of)
@@ -75,6 +77,7 @@ class Comparison:
         for goal in sorted([*arguments, *goals], key=lambda x: b.position[x.b.symbol]):
             self._settle(goal)
         self._look_behind_zeros()
+        self._pair_statistics(outputs)
         judged = list(opaque.lone_results(self.matcher, self._opaque, auditor))
         places = {x for found in judged for x in found.at} - {None}
         self.findings += [
@@ -86,6 +89,14 @@ class Comparison:
             self.findings += self._unpaired(model, ends, others)
         self._account()
         self._gradients()
+
+    def _pair_statistics(self, outputs: list[list[End]]) -> None:
+        taken = {end for goal, _ in self.goals for end in (goal.a, goal.b)}
+        for model, ends in zip(self.models, outputs, strict=True):
+            for goal in with_statistics(self.matcher, model, [x for x in ends if x not in taken]):
+                self._statistics += [goal.a, goal.b]
+                if not agreement(self.matcher, goal):
+                    self.repairs.explain(goal)
 
     def _look_behind_zeros(self) -> None:
         seen: set[Symbol] = set()
@@ -145,7 +156,7 @@ class Comparison:
     def _unpaired(self, model: Model, outputs: list[End], losses: list[End]) -> Iterator[Finding]:
         taken = {end for goal, _ in self.goals for end in (goal.a, goal.b)}
         other = "AB"[model.label == "A"]
-        lone = [end for end in outputs if end not in taken]
+        lone = [end for end in outputs if end not in taken and end not in self._statistics]
         inside = [
             x
             for x in lone
@@ -207,7 +218,7 @@ class Comparison:
         matcher, parameters = self.matcher, pair_parameters(self.matcher)
         found = list(frozen_or_untied(matcher, parameters))
         agreed = [(goal, layout) for goal, layout in self.goals if layout]
-        if self.repairs.findings:
+        if len(agreed) < len(self.goals):
             self.unchecked.append("where gradients are stopped, as the forward passes differ")
             self.findings += found
             return

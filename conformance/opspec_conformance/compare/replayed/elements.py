@@ -1,16 +1,19 @@
 """Whether two tensors hold the same elements, in whatever order."""
 
+from collections.abc import Iterator, Mapping
+
 import numpy as np
 
+from opspec.graph.symbols import Symbol
 from opspec.spec.dtypes import Array
-from opspec_conformance.compare.replayed.closeness import sample
 
-# A fused weight, such as that of query, key and value, is at most so many times each piece.
-PIECES = 16
+# The number of elements, and the sum of their hashes. Those of pieces add up to the whole's.
+Contents = tuple[int, int]
+_MOST_PIECES, _MODULUS = 256, 1 << 64
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
-def contents(array: Array) -> tuple[int, int]:
+def contents(array: Array) -> Contents:
     """Equal for arrays with the same elements in any order and any type."""
     with np.errstate(all="ignore"):
         bits = (np.ravel(array, "K").astype(np.float64) + 0.0).view(np.uint64)
@@ -20,14 +23,22 @@ def contents(array: Array) -> tuple[int, int]:
     return array.size, int(bits.sum(dtype=np.uint64))
 
 
-def is_piece(part: Array, whole: Array) -> bool:
-    """Whether `whole` has each element of `part`, as often."""
-    if not part.size < whole.size <= PIECES * part.size:
-        return False
-    part, whole = np.asarray(part, np.float64), np.asarray(whole, np.float64)
-    if not np.isin(sample(part, 8), whole).all():
-        return False
-    values, counts = np.unique(part, return_counts=True)
-    ordered = np.sort(whole, axis=None)
-    found = np.searchsorted(ordered, values, "right") - np.searchsorted(ordered, values)
-    return bool((found >= counts).all())
+def fusions(
+    wholes: Mapping[Symbol, Contents], pieces: Mapping[Symbol, Contents]
+) -> Iterator[list[Symbol]]:
+    """Each weight that is several of the other side's together, followed by those.
+
+    The pieces, such as query, key and value, come one after another or at even steps.
+    """
+    for whole, (count, total) in wholes.items():
+        alike = [x for x, (n, _) in pieces.items() if 1 < n < count <= _MOST_PIECES * n]
+        alike = [x for x in alike if (x.ndim > 1) == (whole.ndim > 1) or whole.ndim == x.ndim + 1]
+        by_rank = ([x for x in alike if (x.ndim > 1) == is_matrix] for is_matrix in (True, False))
+        runs = (xs[first::step] for xs in by_rank for step in (1, 2, 3) for first in range(step))
+        for run in runs:
+            ends, sums = {(0, 0): 0}, (0, 0)
+            for end, x in enumerate(run, 1):
+                sums = sums[0] + pieces[x][0], (sums[1] + pieces[x][1]) % _MODULUS
+                ends[sums] = end
+                if (start := ends.get((sums[0] - count, (sums[1] - total) % _MODULUS))) is not None:
+                    yield [whole, *run[start:end]]

@@ -1,14 +1,23 @@
 """The values on which two models must agree: their outputs, and the losses made of those."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from opspec.graph.symbols import Symbol
+from opspec.graph.symbols import Symbol, in_order
 from opspec.trace.calls import INPUT, LOSS, OPAQUE, OUTPUT, Link, Node
 from opspec_conformance.compare.replayed import layouts
+from opspec_conformance.compare.replayed.closeness import rms
 from opspec_conformance.compare.replayed.layouts import Layout
 from opspec_conformance.compare.replayed.matching import Matcher
-from opspec_conformance.compare.replayed.model import Model, NoValue, is_floating, root, size
+from opspec_conformance.compare.replayed.model import (
+    Model,
+    NoValue,
+    is_floating,
+    operands,
+    root,
+    size,
+)
 from opspec_conformance.compare.replayed.slack import is_lost_in_float64
 
 THE_LOSS = "the loss"
@@ -84,6 +93,24 @@ def paired(matcher: Matcher, ours: list[End], theirs: list[End]) -> list[Goal]:
                 goals.append(goal)
                 more = more[options.index(goal) + 1 :]
     return sorted(goals, key=lambda goal: matcher.b.position[goal.b.symbol])
+
+
+def with_statistics(matcher: Matcher, model: Model, ends: list[End]) -> Iterator[Goal]:
+    """A model with no state returns the running statistics that the other side's norms update."""
+    other = matcher.b if model is matcher.a else matcher.a
+    shared = matcher.of_a if model is matcher.a else {b: x.a for b, x in matcher.matches.items()}
+    free = [x for x in other.order if other.is_statistic(x)]
+    for end in ends if free else ():
+        inputs = {shared[x] for x in in_order([end.symbol], shared.__contains__) if x in shared}
+        options = [
+            x for x in free if size(x) == size(end.symbol) and root(operands(x)[0]) in inputs
+        ]
+        if options:
+            returned = model.value(end.symbol).ravel()
+            nearest = min(options, key=lambda x: rms(other.value(x).ravel() - returned))
+            free.remove(nearest)
+            twin = End(nearest, end.node, end.title, end.key)
+            yield Goal(end, twin) if model is matcher.a else Goal(twin, end)
 
 
 def agreement(matcher: Matcher, goal: Goal) -> Layout | None:

@@ -154,7 +154,17 @@ class Stops:
         what = "its result" if source.op else a.name(source)
         message = f"{what} is detached {where}, only in {label}"
         place = source if source.op or a.kind(source) == INPUT else a.user(source)
-        layer = model.node(stop).layer
+        layer, (x,) = model.node(stop).layer, operands(stop)[:1]
+        if model.kind(user) == "sub" and operands(user) == [x, stop]:
+            # `x - detach(x)` is 0, and carries the gradient of a rule that replaces the true one.
+            message = f"{label} has a gradient rule of its own here, which gives another gradient"
+            return Finding(
+                "wiring",
+                message,
+                (a.user(source), None if model is a else user),
+                label,
+                backward=True,
+            )
         if layer and layer == model.node(user).layer and source.op:
             # A layer detaches its own input, so that layer is at fault.
             match = self._matcher.matches.get(user)

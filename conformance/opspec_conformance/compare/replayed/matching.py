@@ -5,7 +5,7 @@ B goes on from A's value wherever the two match, so that no difference in roundi
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Collection, Container, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -183,14 +183,16 @@ class Matcher:
         array: Array,
         value: Callable[[Symbol], Array],
         given: Container[Symbol] = (),
+        among: Collection[Symbol] | None = None,
     ) -> Match | None:
         """The value of A that is `array`. `value` has those that B made it from."""
         candidates = self._by_size.get(array.size)
-        if not candidates:
+        if not candidates or (among is not None and all(size(a) != array.size for a in among)):
             return None
         distances = fingerprint_distances(self._known(array.size), fingerprint(array))
         close = np.flatnonzero(distances < _NEAR)
         ranked = [(candidates[n], distances[n]) for n in close[np.argsort(distances[close])]]
+        ranked = ranked if among is None else [one for one in ranked if one[0] in among]
         same = self.a.in_order(a for a, distance in ranked if distance < _SAME)
         same.sort(key=self.of_a.__contains__)
         found = [(a, x) for a in same[:_MOST_SAME] if (x := self._exactly(a, b, array))]

@@ -44,6 +44,8 @@ class Model:
             self._prepare(symbol, link)
         # The narrower type to which a leaf is rounded, as the other side holds it in that.
         self.rounded_to: dict[Symbol, str] = {}
+        # The weights, of both sides, that one holds whole and the other in pieces.
+        self.fused: set[Symbol] | None = None
         # Values that are taken from the other side.
         self.pinned: dict[Symbol, Callable[[], Array]] = {}
         self._store = Store()
@@ -74,6 +76,10 @@ class Model:
     def is_weight(self, symbol: Symbol) -> bool:
         """A parameter or a constant."""
         return self.kind(symbol) in (PARAMETER, CONSTANT)
+
+    def is_statistic(self, symbol: Symbol) -> bool:
+        """A running statistic as a norm has updated it."""
+        return symbol.op is not None and self.program.links[symbol].output != "y"
 
     def stored(self, leaf: Symbol) -> Array:
         array = self.program.recorded(leaf)

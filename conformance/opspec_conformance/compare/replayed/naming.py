@@ -34,8 +34,8 @@ from opspec_conformance.compare.replayed.wording import (
 )
 
 # Each guess replays the stretch.
-_LONGEST = 12 * PRODUCT_STEP
-_MOST_SUSPECTS, _MOST_COMBINATIONS = 10, 48
+_SHORT, _LONGEST = 3 * PRODUCT_STEP, 12 * PRODUCT_STEP
+_MOST_SUSPECTS, _MOST_COMBINATIONS, _MOST_AT_ONCE = 10, 48, 3
 # An edit must do most of the work itself, and not leave it to the slack.
 _LEFT_OVER = 0.25
 _VARIATIONS = (
@@ -85,7 +85,7 @@ class _Search:
             or self._number(())
             or self._first(self._tables())
             or self._first(self._skips())
-            or self._with_attributes(attributes)
+            or self._with_attributes(attributes, weights)
         )
 
     def _variations(self) -> Iterator[Guess]:
@@ -128,16 +128,30 @@ class _Search:
                 chosen.remove(guess)
         return [guess.finding() for guess in chosen]
 
-    def _with_attributes(self, attributes: list[Guess]) -> list[Finding]:
+    def _with_attributes(
+        self, attributes: list[Guess], weights: list[list[Guess]]
+    ) -> list[Finding]:
         """A further cause beside attributes that differ, or beside a wrong number."""
         if attributes:
             for guess in self._variations():
                 if self._agrees(_edits([*attributes, guess])):
                     return self._needed([*attributes, guess])
-        for guess in self._variations() if len(self.stretch.a.calls) == 1 else ():
-            is_closer = _size(self.stretch, guess.edits) < _LEFT_OVER * self.gap
-            if is_closer and (found := self._number(guess.edits)):
-                return [guess.finding(), *found]
+        return self._one_by_one(attributes, weights) if self.stretch.a.length <= _SHORT else []
+
+    def _one_by_one(self, attributes: list[Guess], weights: list[list[Guess]]) -> list[Finding]:
+        """Keep the guess that does most of what is left, until the ends agree."""
+        copies = (guess for options in weights for guess in options if guess.edits)
+        options, chosen, left = [*attributes, *copies, *self._variations()], list[Guess](), self.gap
+        for _ in range(_MOST_AT_ONCE):
+            sizes = [_size(self.stretch, _edits([*chosen, guess])) for guess in options]
+            if not sizes or not min(sizes) < _LEFT_OVER * left:
+                break
+            left = min(sizes)
+            chosen.append(options.pop(sizes.index(left)))
+            if self._agrees(_edits(chosen)):
+                return self._needed(chosen)
+            if found := self._number(_edits(chosen)):
+                return [*(guess.finding() for guess in chosen), *found]
         return []
 
     def _number(self, edits: Sequence[Edit]) -> list[Finding]:

@@ -70,7 +70,7 @@ def numbers_in(part: Part) -> list[Number]:
         Number(part, node, name, value)
         for node in part.nodes
         for name, value in node.attrs.items()
-        if isinstance(value, float) and name != "momentum"
+        if isinstance(value, float) and (name != "momentum" or part.model.is_statistic(node))
     ]
     for leaf in filter(is_floating, part.leaves):
         if part.model.is_weight(leaf) and (array := part.value(leaf)).size and is_uniform(array):

@@ -5,7 +5,7 @@ A pair of values ends such a stretch if B, given A's value there, matches A agai
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -38,7 +38,7 @@ from opspec_conformance.compare.replayed.stretch import Part, Stretch
 # How far from the last matches a difference is looked for, and how far a trial follows B.
 _REACHES = (2.5 * PRODUCT_STEP, 6 * PRODUCT_STEP, 15 * PRODUCT_STEP)
 _TRIAL_REACH = 4 * PRODUCT_STEP
-_MOST_TRIALS = 400
+_AFTER_WEIGHTS, _MOST_TRIALS = 8, 400
 _CORRELATED, _PLAINLY_CORRELATED = 0.5, 0.95
 
 Candidate = tuple[Symbol, Symbol, Layout]
@@ -50,6 +50,8 @@ class Repairs:
     findings: list[Finding] = field(default_factory=list)
     # The goals behind which nothing could be compared, each with the last place that was.
     given_up: list[tuple[Goal, Symbol]] = field(default_factory=list)
+    # The calls that have ended a stretch, as a mistake recurs in each layer or time step.
+    _usual: set[object] = field(default_factory=set)
     _known: dict[tuple[Symbol, Symbol], Layout] = field(default_factory=dict)
 
     def settle(self, goal: Goal) -> None:
@@ -65,6 +67,9 @@ class Repairs:
             for a, b, layout in itertools.islice(candidates, _MOST_TRIALS):
                 later, ends = self._trial(a, b, layout, goal)
                 if later or ends:
+                    self._usual.add(
+                        self._pattern(a, b, windows[0].get(a, 0) + windows[1].get(b, 0))
+                    )
                     self._go_on(a, b, layout, later)
                     if ends:
                         return
@@ -76,6 +81,11 @@ class Repairs:
         matcher.advance()
         if not agreement(matcher, goal):
             self._give_up(goal)
+
+    def explain(self, goal: Goal) -> None:
+        """For a goal that nothing else depends on, and that is one step from shared values."""
+        stretch = self._whole(goal)
+        self.findings += causes_of(stretch, self.matcher.slack) or [self._described(stretch)]
 
     def _windows(self, goal: Goal, reach: float) -> tuple[dict[Symbol, float], dict[Symbol, float]]:
         matcher = self.matcher
@@ -116,9 +126,10 @@ class Repairs:
             if (size(a) == size(b) or self._are_alike(a, b)) and (a, b) not in failed
         ]
 
-        def rank(pair: tuple[Symbol, Symbol]) -> tuple[float, bool]:
+        def rank(pair: tuple[Symbol, Symbol]) -> tuple[bool, float, bool]:
             a, b = pair
-            return ours[a] + theirs[b], matcher.a.kind(a) != matcher.b.kind(b)
+            is_unusual = self._pattern(a, b, ours[a] + theirs[b]) not in self._usual
+            return is_unusual, ours[a] + theirs[b], matcher.a.kind(a) != matcher.b.kind(b)
 
         for a, b in sorted(pairs, key=rank):
             try:
@@ -126,6 +137,10 @@ class Repairs:
             except NoValue:
                 continue
             yield from ((a, b, layout) for layout in found)
+
+    def _pattern(self, a: Symbol, b: Symbol, depth: float) -> object:
+        nodes = self.matcher.a.node(a), self.matcher.b.node(b)
+        return round(depth), *((node.op, node.source) for node in nodes)
 
     def _are_alike(self, a: Symbol, b: Symbol) -> bool:
         same_kind = self.matcher.a.kind(a) == self.matcher.b.kind(b) and not is_view(a)
@@ -142,8 +157,7 @@ class Repairs:
         if is_same or alike < _PLAINLY_CORRELATED:
             # The steps that follow may not mind a wrong order, so the usual ones come first.
             usual = layouts.fitting(ours.shape, theirs.shape)[:3]
-            if a.shape == b.shape:
-                usual = [x for x in usual if x.keeps_order or x.moves_channels(a.shape)]
+            usual = [x for x in usual if x.keeps_order or x.moves_channels(a.shape)] or usual
             options = usual * (not is_same or sorted(a.shape) == sorted(b.shape)) + options
         for layout in {(x.split, x.axes): x for x in options}.values():
             if not are_equal(layout(ours), theirs):
@@ -157,11 +171,12 @@ class Repairs:
         given = np.asarray(layout(matcher.a.value(a)), np.float64 if is_floating(b) else b.dtype)
         values, depth, later = {b: given}, {b: 0.0}, dict[Symbol, Match]()
         stopped: set[Symbol] = set()
+        after_a = set(_following(matcher.a, a, matcher.of_a, 2 * _TRIAL_REACH))
 
         def value(symbol: Symbol) -> Array:
             return values[symbol] if symbol in values else model.value(symbol)
 
-        for x in _following(model, b, matcher.matches):
+        for x in _following(model, b, matcher.matches, _TRIAL_REACH):
             reached = [depth[y] for y in operands(x) if y in depth]
             if not reached or not stopped.isdisjoint(x.inputs):
                 stopped.add(x)
@@ -169,21 +184,21 @@ class Repairs:
             depth[x] = max(reached) + step(x)
             try:
                 values[x] = run(x, [y and value(y) for y in x.inputs])
-                match = None if is_view(x) else matcher.find(x, values[x], value, (a, b))
+                match = None if is_view(x) else matcher.find(x, values[x], value, (a, b), after_a)
             except NoValue:
                 stopped.add(x)
                 continue
-            if match and self._is_news(match, a, values[x]):
+            # Not A's value at `a` once more, nor one that would match whatever went in.
+            is_news = match and not (values[x].size > 1 and is_uniform(values[x]))
+            if (
+                match
+                and is_news
+                and not (values[x].size == given.size and layouts.exact(given, values[x]))
+            ):
                 later[x] = match
                 stopped.add(x)
         end = goal.b.symbol
         return later, not later and end in values and self._meets(goal, values[end])
-
-    def _is_news(self, match: Match, a: Symbol, array: Array) -> bool:
-        """Not A's value at `a` once more, nor one that would match whatever went in."""
-        is_later = a in in_order([match.a], lambda x: x in self.matcher.of_a or x is a)
-        is_fresh = match.a not in self.matcher.of_a and root(a) not in (match.a, *match.twins)
-        return is_later and is_fresh and (array.size == 1 or not is_uniform(array))
 
     def _meets(self, goal: Goal, array: Array) -> bool:
         try:
@@ -269,8 +284,10 @@ def _window(
     return {x: d for x, d in depth.items() if d <= reach and (x in used or not is_view(x))}
 
 
-def _following(model: Model, start: Symbol, shared: dict[Symbol, Match]) -> list[Symbol]:
-    """What is computed from a value within a trial's reach on every path, in order."""
+def _following(
+    model: Model, start: Symbol, shared: Container[Symbol], reach: float
+) -> list[Symbol]:
+    """What is computed from a value within reach on every path, in order."""
     depth, found = {start: 0.0}, []
     last = max(map(model.position.__getitem__, model.consumers[start]), default=0)
     for position in range(model.position[start] + 1, len(model.order)):
@@ -280,7 +297,10 @@ def _following(model: Model, start: Symbol, shared: dict[Symbol, Match]) -> list
         before = [depth[y] for y in operands(x) if y in depth]
         if before and x not in shared:
             depth[x] = max(before) + step(x)
-            if depth[x] <= _TRIAL_REACH:
+            if step(x) >= PRODUCT_STEP and not model.varying.issuperset(operands(x)[:2]):
+                # A product with weights has its like on the other side, if a few steps on.
+                depth[x] = max(depth[x], reach - _AFTER_WEIGHTS * reach / _TRIAL_REACH)
+            if depth[x] <= reach:
                 found.append(x)
                 last = max([last, *map(model.position.__getitem__, model.consumers[x])])
     return found

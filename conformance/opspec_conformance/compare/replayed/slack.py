@@ -5,7 +5,7 @@ Tensors get random noise of that size. Numbers are fitted, as noise in one would
 formula: the constants of a tanh GELU in bfloat16 move it as far as the exact GELU is away.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,7 @@ _WHOLE, _LARGEST = 4.0, 8.0
 # The noise of a few elements is a poor estimate, so they get more replays.
 _FEW, _REPLAYS_OF_FEW = 64, 12
 _MOST_NUMBERS = 16
+_OF_A_NORM = ("batch_norm", "inplace_abn", "sqrt", "rsqrt")
 _MOST_NOISE, _LOST = 0.01, 1e-13
 _SINGLE = FORMATS["float32"].u
 
@@ -34,6 +35,12 @@ class Slack:
         self._fitted: dict[tuple[Any, ...], list[float]] = {}
 
     def explains(self, stretch: Stretch, edits: Sequence[Edit] = ()) -> bool:
+        lost = list(_lost_in_a_fold(stretch, edits))
+        return self._explains(stretch, edits) or bool(
+            lost and self._explains(stretch, [*edits, *lost])
+        )
+
+    def _explains(self, stretch: Stretch, edits: Sequence[Edit]) -> bool:
         gap = stretch.gaps(edits)
         if not EXACT < largest(gap) < np.inf:
             return largest(gap) <= EXACT
@@ -54,6 +61,29 @@ class Slack:
             return False
         self._fitted[key] = values
         return True
+
+
+def _lost_in_a_fold(stretch: Stretch, edits: Sequence[Edit]) -> Iterator[Edit]:
+    """A norm whose scale is so near 1 that folding it leaves the weights' bits as they were."""
+    for part in stretch.parts:
+        other = stretch.other(part)
+        if not is_floating(other.end) or any(
+            other.model.kind(x) in _OF_A_NORM for x in other.nodes
+        ):
+            continue
+        for node in part.calls:
+            if (
+                part.model.kind(node) != "batch_norm"
+                or node.attrs["training"]
+                or any(x.symbol is node for x in edits)
+            ):
+                continue
+            weight, variance = (x and part.value(x) for x in node.inputs[1::3])
+            scale = (1 if weight is None else weight) / np.sqrt(variance + node.attrs["eps"])
+            if largest(scale - 1) <= FORMATS[other.end.dtype].u:
+                yield Edit(
+                    node, {"eps": 0.0}, lambda xs: [xs[0], None, *xs[2:4], np.ones_like(xs[4])]
+                )
 
 
 def rounded_tensors(stretch: Stretch) -> list[tuple[Part, Symbol]]:

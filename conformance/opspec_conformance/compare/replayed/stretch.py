@@ -10,8 +10,8 @@ import numpy as np
 
 from opspec.graph.symbols import Symbol, in_order
 from opspec.spec.dtypes import Array
+from opspec_conformance.compare.replayed.casts import fused_or_split
 from opspec_conformance.compare.replayed.closeness import gaps
-from opspec_conformance.compare.replayed.elements import is_piece
 from opspec_conformance.compare.replayed.layouts import Layout, closest
 from opspec_conformance.compare.replayed.model import (
     Model,
@@ -126,20 +126,14 @@ class Stretch:
     @cached_property
     def unshared(self) -> list[tuple[Part, Symbol]]:
         """The weights and constants whose elements the other side does not hold."""
-        found = []
-        for part in self.parts:
-            other = self.other(part)
-            for x in part.leaves:
-                if x in part.model.pinned or other.model.weights_with(part.model.contents(x)):
-                    continue
-                sized = (y for y in other.leaves if size(y) != size(x))
-                if not any(_overlap(part.value(x), other.value(y)) for y in sized):
-                    found.append((part, x))
-        return found
-
-
-def _overlap(a: Array, b: Array) -> bool:
-    return min(a.size, b.size) > 1 and (is_piece(a, b) or is_piece(b, a))
+        return [
+            (part, x)
+            for part in self.parts
+            for x in part.leaves
+            if x not in part.model.pinned
+            and not self.other(part).model.weights_with(part.model.contents(x))
+            and (size(x) == 1 or x not in fused_or_split(self.a.model, self.b.model))
+        ]
 
 
 def _edited(symbol: Symbol, arrays: list[Any], edits: Sequence[Edit]) -> Array:
