@@ -342,3 +342,29 @@ def test_a_rotary_embeddings_pairs_and_base_are_named(both):
     message = both(rotating(True), rotating(False)).message
     assert message == "the rotary embedding pairs halves in A, and neighbours in B"
     assert both(rotating(True), rotating(True, 5e5)).message == "base 10000 against 500000"
+
+
+def test_a_faint_branch_must_match_by_itself(both):
+    def block(form):
+        return lambda m, x: x + 1e-8 * m.out(F.gelu(m.fc(x), approximate=form))
+
+    assert both(block("none"), block("tanh")).message == "exact GELU against tanh"
+
+
+def test_mistakes_in_a_row_are_each_named(both):
+    def block(groups, eps, act):
+        return lambda m, x: m.out(act(F.group_norm(m.fc(x), groups, eps=eps)))
+
+    result = both(block(2, 1e-5, F.gelu), block(4, 1e-3, F.silu))
+    messages = [found["message"] for found in result.report["differences"]]
+    assert messages == ["groups 2 against 4", "eps 1e-05 against 0.001", "exact GELU against silu"]
+
+
+def test_a_filter_that_rounding_tips_is_undecided(compare_runs):
+    x = torch.tensor([0.1, 0.3, 0.5, 0.25])
+    a, b = (
+        Model(lambda m, x, d=d: (y := (x.to(d) * 1.003))[y > 0.25] * 2)
+        for d in (torch.float32, torch.bfloat16)
+    )
+    result = compare_runs(a, b, lambda m: m(x))
+    assert result.code == 2 and "rounding decides how many" in result.text, result.text

@@ -5,17 +5,21 @@ from pathlib import Path
 import numpy as np
 
 from opspec.files import InputError
+from opspec.graph.replay import replay
 from opspec.spec.distances import same_bits
-from opspec.spec.dtypes import FLOATS, Array
+from opspec.spec.dtypes import FLOATS, Array, widen
 from opspec.trace.calls import INPUT, OUTPUT, Link, Node
+from opspec.trace.program import Program
 from opspec.trace.writer import Trace
 from opspec_conformance.compare.audit import Auditor
 from opspec_conformance.compare.bounded import hold
 from opspec_conformance.compare.results import CompareReport, Difference
 from opspec_conformance.compare.side import Side
+from opspec_conformance.compare.values import distance
 from opspec_conformance.reporting.text import counted
 
 _OPTIMISED = "optimised"
+_AS_NEAR = 3
 
 
 def record_like(side: Side, path: Path) -> Trace:
@@ -69,6 +73,10 @@ def judge_optimised(side: Side, auditor: Auditor, report: CompareReport) -> None
     arrays = {Link(node): side.load(node.outputs[_OPTIMISED]) for node in nodes}
     others = {x: array for x, array in arrays.items() if not same_bits(array, side.load(x.stored))}
     fitting = {x: array for x, array in others.items() if array.shape == x.stored.shape}
+    if fitting:
+        near = _as_near_as_plain(side, fitting)
+        others = {x: array for x, array in others.items() if x not in near}
+    fitting = {x: array for x, array in fitting.items() if x in others}
     held = hold(side, fitting, auditor.accuracy_of(side)) if fitting else {}
     session = f"the optimised session of {side.label}"
     for link in others:
@@ -83,6 +91,28 @@ def judge_optimised(side: Side, auditor: Auditor, report: CompareReport) -> None
         elif one.doubt:
             report.undecided.append(f"{title} of {session}: {one.doubt}")
     if arrays:
-        report.checked.append(
-            f"{counted(len(arrays), 'output')} of {session}, by the propagated bound"
-        )
+        report.checked.append(f"{counted(len(arrays), 'output')} of {session} judged")
+
+
+def _as_near_as_plain(side: Side, arrays: dict[Link, Array]) -> set[Link]:
+    """Those no further from the exact result than the judged run is, which takes one replay."""
+    program = Program(side.trace.nodes, side.load)
+    leaves = {
+        x: array for x in program.links if not x.op and (array := program.recorded(x)) is not None
+    }
+    try:
+        exact = replay([program.symbols[link] for link in arrays], leaves).results
+    except ValueError:  # a selection has another count in float64
+        return set()
+    near = set()
+    for (link, array), value in zip(arrays.items(), exact, strict=True):
+        both = [widen(x) for x in (array, side.load(link.stored))]
+        with np.errstate(all="ignore"):
+            worst = (
+                [np.abs(x - value).max(initial=0) for x in both]
+                if value.dtype.kind == "f"
+                else [1, 0]
+            )
+        is_near = distance(both[0], value) <= _AS_NEAR * distance(both[1], value)
+        near |= {link} if is_near and worst[0] <= _AS_NEAR * worst[1] else set()
+    return near

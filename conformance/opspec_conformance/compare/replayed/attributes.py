@@ -4,9 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from opspec.graph.behaviour import ADDITIONS
 from opspec.graph.replay import op_of
 from opspec.graph.symbols import Symbol
 from opspec.trace.calls import CONSTANT, PARAMETER
+from opspec_conformance.compare.replayed.closeness import typical
 from opspec_conformance.compare.replayed.findings import NOTE, Finding
 from opspec_conformance.compare.replayed.goals import End, Goal
 from opspec_conformance.compare.replayed.guesses import attribute_in_words
@@ -14,6 +16,7 @@ from opspec_conformance.compare.replayed.matching import Matcher
 from opspec_conformance.compare.replayed.model import Model, operands, root, size, users
 from opspec_conformance.compare.values import explain, same_weights
 
+_FAINT = 1e-3
 _NUMBERS_AND_STATE = ("eps", "momentum", "unbiased")
 
 
@@ -67,9 +70,31 @@ def hidden_by_zeros(matcher: Matcher, seen: set[Symbol]) -> Iterator[Goal]:
         if _is_muted(matcher.b, b) and _is_muted(matcher.a, a):
             if any(_is_muted(matcher.a, user) for user in others):
                 continue
-            title = f"the input of {matcher.a.name(a)}"
-            pairs = (ours[0], matcher.a), (theirs[0], matcher.b)
-            yield Goal(*(End(x, model.node(x), title, (0, "")) for x, model in pairs))
+            yield _inputs_of(matcher, a, ours[0], theirs[0])
+
+
+def hidden_by_sums(matcher: Matcher, seen: set[Symbol]) -> Iterator[Goal]:
+    """A branch that starts at 1e-6 of the value that it is added to must match by itself."""
+    for a, b in _same_calls(matcher):
+        if matcher.b.kind(b) not in ADDITIONS or matcher.matches[b].gap or b in seen:
+            continue
+        seen.add(b)
+        shared = [x for x in operands(b) if root(x) in matcher.matches]
+        if len(shared) != 1 or matcher.matches[b].forced:
+            continue
+        match = matcher.matches[root(shared[0])]
+        ours = [x for x in operands(a) if root(x) not in (match.a, *match.twins)]
+        theirs = [x for x in operands(b) if x not in shared and x in matcher.b.varying]
+        is_pair = len(ours) == len(theirs) == 1 and size(ours[0]) == size(theirs[0])
+        if is_pair and 0 < typical(matcher.a.value(ours[0])) < _FAINT * typical(matcher.a.value(a)):
+            yield _inputs_of(matcher, a, ours[0], theirs[0])
+
+
+def _inputs_of(matcher: Matcher, call: Symbol, a: Symbol, b: Symbol) -> Goal:
+    title = f"the input of {matcher.a.name(call)}"
+    return Goal(
+        End(a, matcher.a.node(a), title, (0, "")), End(b, matcher.b.node(b), title, (0, ""))
+    )
 
 
 def _is_muted(model: Model, call: Symbol) -> bool:

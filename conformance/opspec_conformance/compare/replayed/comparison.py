@@ -99,8 +99,11 @@ class Comparison:
                     self.repairs.explain(goal)
 
     def _look_behind_zeros(self) -> None:
-        seen: set[Symbol] = set()
-        while hidden := list(attributes.hidden_by_zeros(self.matcher, seen)):
+        products, sums, matcher = set[Symbol](), set[Symbol](), self.matcher
+        while hidden := [
+            *attributes.hidden_by_zeros(matcher, products),
+            *attributes.hidden_by_sums(matcher, sums),
+        ]:
             for goal in hidden:
                 if not agreement(self.matcher, goal):
                     self.repairs.settle(goal)

@@ -1,6 +1,7 @@
 """What each side does in a stretch whose cause is not known, and how the results differ."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -52,8 +53,9 @@ def described(stretch: Stretch, starts_of_b: Sequence[Symbol]) -> Finding:
 def _first_apart(stretch: Stretch) -> tuple[str, tuple[Symbol, Symbol]] | None:
     a, b = stretch.parts
     for x, y in zip(a.calls, b.calls, strict=True):
-        if layouts.exact(a.value(x), b.value(y)) is None:
-            return call_in_words(a.model, x), (x, y)
+        with suppress(NoValue):
+            if layouts.exact(a.value(x), b.value(y)) is None:
+                return call_in_words(a.model, x), (x, y)
     return None
 
 

@@ -59,6 +59,13 @@ def causes_of(stretch: Stretch, slack: Slack) -> list[Finding]:
         return []
 
 
+def attributes_of(stretch: Stretch, slack: Slack) -> list[Finding]:
+    """Only those in which two calls of one op differ, if they are the whole difference."""
+    attributes = list(guesses.copied_attributes(stretch))
+    search = _Search(stretch, slack) if attributes else None
+    return search.needed(attributes) if search and search.agrees(_edits(attributes)) else []
+
+
 class _Search:
     def __init__(self, stretch: Stretch, slack: Slack) -> None:
         self.stretch, self.slack, self.gap = stretch, slack, _size(stretch, ())
@@ -101,7 +108,7 @@ class _Search:
         for part in self.stretch.parts:
             yield from guesses.skipped_calls(self.stretch, part)
 
-    def _agrees(self, edits: Sequence[Edit]) -> bool:
+    def agrees(self, edits: Sequence[Edit]) -> bool:
         left = _size(self.stretch, edits)
         # Rounded constants may be further off than a small mistake, until they are fitted.
         is_promising = left <= _LEFT_OVER * self.gap or (left < 0.02 and self._has_half_numbers())
@@ -111,20 +118,20 @@ class _Search:
         return any(x.slack > 1e-5 * abs(x.value) for x in unshared_numbers(self.stretch))
 
     def _first(self, options: Iterator[Guess]) -> list[Finding]:
-        return next(([guess.finding()] for guess in options if self._agrees(guess.edits)), [])
+        return next(([guess.finding()] for guess in options if self.agrees(guess.edits)), [])
 
     def _several(self, attributes: list[Guess], weights: list[list[Guess]]) -> list[Finding]:
         """All that is plainly different at once, less what turns out not to matter."""
         choices = itertools.product(*(options[:2] for options in weights))
         for chosen in itertools.islice(choices, _MOST_COMBINATIONS):
             changes = attributes + [guess for guess in chosen if guess.edits]
-            if len(changes) > 1 and self._agrees(_edits(changes)):
-                return self._needed(changes)
+            if len(changes) > 1 and self.agrees(_edits(changes)):
+                return self.needed(changes)
         return []
 
-    def _needed(self, chosen: list[Guess]) -> list[Finding]:
+    def needed(self, chosen: list[Guess]) -> list[Finding]:
         for guess in list(chosen):
-            if self._agrees(_edits([x for x in chosen if x is not guess])):
+            if self.agrees(_edits([x for x in chosen if x is not guess])):
                 chosen.remove(guess)
         return [guess.finding() for guess in chosen]
 
@@ -134,8 +141,8 @@ class _Search:
         """A further cause beside attributes that differ, or beside a wrong number."""
         if attributes:
             for guess in self._variations():
-                if self._agrees(_edits([*attributes, guess])):
-                    return self._needed([*attributes, guess])
+                if self.agrees(_edits([*attributes, guess])):
+                    return self.needed([*attributes, guess])
         return self._one_by_one(attributes, weights) if self.stretch.a.length <= _SHORT else []
 
     def _one_by_one(self, attributes: list[Guess], weights: list[list[Guess]]) -> list[Finding]:
@@ -148,8 +155,8 @@ class _Search:
                 break
             left = min(sizes)
             chosen.append(options.pop(sizes.index(left)))
-            if self._agrees(_edits(chosen)):
-                return self._needed(chosen)
+            if self.agrees(_edits(chosen)):
+                return self.needed(chosen)
             if found := self._number(_edits(chosen)):
                 return [*(guess.finding() for guess in chosen), *found]
         return []
@@ -167,11 +174,7 @@ class _Search:
                 right, further = (suspect.set_to(x) for x in (value, 4 * value - 3 * suspect.value))
                 # A limit that the data never reaches fits any value.
                 moved = abs(value - suspect.value) > suspect.slack
-                if (
-                    moved
-                    and self._agrees([*edits, *right])
-                    and not self._agrees([*edits, *further])
-                ):
+                if moved and self.agrees([*edits, *right]) and not self.agrees([*edits, *further]):
                     return [_number_finding(stretch, suspect, value)]
         return []
 

@@ -5,43 +5,32 @@ A pair of values ends such a stretch if B, given A's value there, matches A agai
 
 import itertools
 import math
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-import numpy as np
-
 from opspec.graph.symbols import Symbol, in_order
-from opspec.spec.dtypes import Array
 from opspec_conformance.compare.replayed import layouts
-from opspec_conformance.compare.replayed.closeness import are_equal, is_uniform
+from opspec_conformance.compare.replayed.candidates import Windows, usual_layouts
 from opspec_conformance.compare.replayed.describing import described
-from opspec_conformance.compare.replayed.findings import Finding
-from opspec_conformance.compare.replayed.formulas import other_rotation
-from opspec_conformance.compare.replayed.goals import Goal, agreement, is_usual
+from opspec_conformance.compare.replayed.findings import UNDECIDED, Finding
+from opspec_conformance.compare.replayed.goals import Goal, agreement
 from opspec_conformance.compare.replayed.layouts import Layout
 from opspec_conformance.compare.replayed.matching import Match, Matcher
 from opspec_conformance.compare.replayed.model import (
     PRODUCT_STEP,
     Model,
     NoValue,
-    is_floating,
     is_view,
-    operands,
     root,
-    run,
     size,
-    step,
 )
-from opspec_conformance.compare.replayed.naming import causes_of
+from opspec_conformance.compare.replayed.naming import attributes_of, causes_of
 from opspec_conformance.compare.replayed.stretch import Part, Stretch
+from opspec_conformance.compare.replayed.trial import trial
 
-# How far from the last matches a difference is looked for, and how far a trial follows B.
+# How far from the last matches a difference is looked for.
 _REACHES = (2.5 * PRODUCT_STEP, 6 * PRODUCT_STEP, 15 * PRODUCT_STEP)
-_TRIAL_REACH = 4 * PRODUCT_STEP
-_AFTER_WEIGHTS, _MOST_TRIALS = 8, 400
-_CORRELATED, _PLAINLY_CORRELATED = 0.5, 0.95
-
-Candidate = tuple[Symbol, Symbol, Layout]
+_MOST_TRIALS, _MOST_INNER = 400, 24
 
 
 @dataclass
@@ -50,9 +39,8 @@ class Repairs:
     findings: list[Finding] = field(default_factory=list)
     # The goals behind which nothing could be compared, each with the last place that was.
     given_up: list[tuple[Goal, Symbol]] = field(default_factory=list)
-    # The calls that have ended a stretch, as a mistake recurs in each layer or time step.
-    _usual: set[object] = field(default_factory=set)
     _known: dict[tuple[Symbol, Symbol], Layout] = field(default_factory=dict)
+    _usual: set[object] = field(default_factory=set)
 
     def settle(self, goal: Goal) -> None:
         """Collect every difference that leads to a goal on which the sides disagree."""
@@ -60,18 +48,16 @@ class Repairs:
         reaches = list(_REACHES)
         while reaches:
             matcher.advance(reaches[0])
-            windows = self._windows(goal, reaches[0])
-            if goal.b.symbol in windows[1] and agreement(matcher, goal):
+            windows = Windows(matcher, goal, reaches[0])
+            if goal.b.symbol in windows.theirs and agreement(matcher, goal):
                 return
-            candidates = itertools.chain(self._rotated(goal), self._candidates(*windows, failed))
+            known = ((*pair, x) for pair, x in list(self._known.items()) if pair in windows)
+            candidates = itertools.chain(known, windows.candidates(failed, self._usual))
             for a, b, layout in itertools.islice(candidates, _MOST_TRIALS):
-                later, ends = self._trial(a, b, layout, goal)
+                later, ends = trial(matcher, a, b, layout, goal)
                 if later or ends:
-                    self._usual.add(
-                        self._pattern(a, b, windows[0].get(a, 0) + windows[1].get(b, 0))
-                    )
-                    self._go_on(a, b, layout, later)
-                    if ends:
+                    self._usual.add(windows.pattern(a, b))
+                    if self._go_on(a, b, layout, later) and ends:
                         return
                     reaches, failed = list(_REACHES), set()
                     break
@@ -87,134 +73,17 @@ class Repairs:
         stretch = self._whole(goal)
         self.findings += causes_of(stretch, self.matcher.slack) or [self._described(stretch)]
 
-    def _windows(self, goal: Goal, reach: float) -> tuple[dict[Symbol, float], dict[Symbol, float]]:
-        matcher = self.matcher
-        return (
-            _window(matcher.a, goal.a.symbol, matcher.of_a, reach),
-            _window(matcher.b, goal.b.symbol, matcher.matches, reach),
-        )
-
-    def _rotated(self, goal: Goal) -> Iterator[Candidate]:
-        """The attention behind another rotary convention, each of whose steps differs by itself."""
-        matcher = self.matcher
-        ours, theirs = (
-            [x for x in window if window[x] and model.kind(x) in ("attention", "matmul")][:4]
-            for model, window in zip(
-                (matcher.a, matcher.b), self._windows(goal, _TRIAL_REACH), strict=True
-            )
-        )
-        for a, b in itertools.product(ours, theirs):
-            for layout in layouts.fitting(a.shape, b.shape)[:2] if size(a) == size(b) else ():
-                stretch = matcher.stretch(a, b, layout)
-                if any(matcher.slack.explains(stretch, x.edits) for x in other_rotation(stretch)):
-                    yield a, b, layout
-
-    def _candidates(
-        self,
-        ours: dict[Symbol, float],
-        theirs: dict[Symbol, float],
-        failed: set[tuple[Symbol, Symbol]],
-    ) -> Iterator[Candidate]:
-        matcher = self.matcher
-        for (a, b), layout in self._known.items():
-            if a in ours and b in theirs:
-                yield a, b, layout
-        pairs = [
-            (a, b)
-            for b in theirs
-            for a in ours
-            if (size(a) == size(b) or self._are_alike(a, b)) and (a, b) not in failed
-        ]
-
-        def rank(pair: tuple[Symbol, Symbol]) -> tuple[bool, float, bool]:
-            a, b = pair
-            is_unusual = self._pattern(a, b, ours[a] + theirs[b]) not in self._usual
-            return is_unusual, ours[a] + theirs[b], matcher.a.kind(a) != matcher.b.kind(b)
-
-        for a, b in sorted(pairs, key=rank):
-            try:
-                found = list(self._layouts(a, b))
-            except NoValue:
-                continue
-            yield from ((a, b, layout) for layout in found)
-
-    def _pattern(self, a: Symbol, b: Symbol, depth: float) -> object:
-        nodes = self.matcher.a.node(a), self.matcher.b.node(b)
-        return round(depth), *((node.op, node.source) for node in nodes)
-
-    def _are_alike(self, a: Symbol, b: Symbol) -> bool:
-        same_kind = self.matcher.a.kind(a) == self.matcher.b.kind(b) and not is_view(a)
-        return same_kind and a.ndim == b.ndim and a.attrs.get("layout") == b.attrs.get("layout")
-
-    def _layouts(self, a: Symbol, b: Symbol) -> Iterator[Layout]:
-        ours, theirs = self.matcher.a.value(a), self.matcher.b.value(b)
-        if ours.size != theirs.size:
-            yield Layout.plain(ours.shape)
-            return
-        closest, alike = layouts.closest(ours, theirs)
-        options = [closest] * (alike > _CORRELATED)
-        is_same = are_equal(closest(ours), theirs)
-        if is_same or alike < _PLAINLY_CORRELATED:
-            # The steps that follow may not mind a wrong order, so the usual ones come first.
-            usual = layouts.fitting(ours.shape, theirs.shape)[:3]
-            usual = [x for x in usual if x.keeps_order or x.moves_channels(a.shape)] or usual
-            options = usual * (not is_same or sorted(a.shape) == sorted(b.shape)) + options
-        for layout in {(x.split, x.axes): x for x in options}.values():
-            if not are_equal(layout(ours), theirs):
-                yield layout
-
-    def _trial(
-        self, a: Symbol, b: Symbol, layout: Layout, goal: Goal
-    ) -> tuple[dict[Symbol, Match], bool]:
-        """The next matches if `b` were `a`, and whether the goal is then met without any."""
-        matcher, model = self.matcher, self.matcher.b
-        given = np.asarray(layout(matcher.a.value(a)), np.float64 if is_floating(b) else b.dtype)
-        values, depth, later = {b: given}, {b: 0.0}, dict[Symbol, Match]()
-        stopped: set[Symbol] = set()
-        after_a = set(_following(matcher.a, a, matcher.of_a, 2 * _TRIAL_REACH))
-
-        def value(symbol: Symbol) -> Array:
-            return values[symbol] if symbol in values else model.value(symbol)
-
-        for x in _following(model, b, matcher.matches, _TRIAL_REACH):
-            reached = [depth[y] for y in operands(x) if y in depth]
-            if not reached or not stopped.isdisjoint(x.inputs):
-                stopped.add(x)
-                continue
-            depth[x] = max(reached) + step(x)
-            try:
-                values[x] = run(x, [y and value(y) for y in x.inputs])
-                match = None if is_view(x) else matcher.find(x, values[x], value, (a, b), after_a)
-            except NoValue:
-                stopped.add(x)
-                continue
-            # Not A's value at `a` once more, nor one that would match whatever went in.
-            is_news = match and not (values[x].size > 1 and is_uniform(values[x]))
-            if (
-                match
-                and is_news
-                and not (values[x].size == given.size and layouts.exact(given, values[x]))
-            ):
-                later[x] = match
-                stopped.add(x)
-        end = goal.b.symbol
-        return later, not later and end in values and self._meets(goal, values[end])
-
-    def _meets(self, goal: Goal, array: Array) -> bool:
-        try:
-            layout = layouts.exact(self.matcher.a.value(goal.a.symbol), array)
-        except NoValue:
-            return False
-        return layout is not None and is_usual(self.matcher, layout, goal)
-
-    def _go_on(self, a: Symbol, b: Symbol, layout: Layout, later: dict[Symbol, Match]) -> None:
+    def _go_on(self, a: Symbol, b: Symbol, layout: Layout, later: dict[Symbol, Match]) -> bool:
+        """False if it went on from a nearer place instead."""
         matcher = self.matcher
         if (a, b) not in self._known:
-            self._known[a, b] = layout
             stretch = matcher.stretch(a, b, layout)
             ends = [match.a for match in later.values()], list(later)
             stretch.users = _user(matcher.a, a, ends[0]), _user(matcher.b, b, ends[1])
             found = causes_of(stretch, matcher.slack) or self._causes_further_back(stretch)
+            if not found and self._go_on_inside(stretch):
+                return False
+            self._known[a, b] = layout
             self.findings += found or [self._described(stretch)]
         # A value that is shared has other users, which may be right to take it as it is.
         if root(b) not in matcher.matches and not is_view(b):
@@ -223,14 +92,32 @@ class Repairs:
         for symbol, match in later.items():
             matcher.retry_after(symbol)
             matcher.accept(symbol, replace(match, forced=b not in matcher.matches))
+        return True
+
+    def _go_on_inside(self, stretch: Stretch) -> bool:
+        """Of two mistakes in a row, the first leads to no match. Its attributes may still show."""
+        matcher = self.matcher
+        pairs = itertools.product(*(enumerate(part.calls[:-1]) for part in stretch.parts))
+        nearest = sorted(
+            ((m + n, a, b) for (m, a), (n, b) in pairs if size(a) == size(b)), key=lambda x: x[0]
+        )
+        for _, a, b in nearest[:_MOST_INNER]:
+            for layout in usual_layouts(a.shape, b.shape):
+                if found := attributes_of(matcher.stretch(a, b, layout), matcher.slack):
+                    self.findings += found
+                    matcher.retry_after(b)
+                    matcher.accept(b, Match(a, layout, forced=True))
+                    return True
+        return False
 
     def _give_up(self, goal: Goal) -> None:
         """No value makes B match again. The first calls that are alike may still show a cause."""
         matcher = self.matcher
-        ours, theirs = self._windows(goal, math.inf)
+        windows = Windows(matcher, goal, math.inf)
+        ours, theirs = windows.ours, windows.theirs
         fresh = ([x for x in w if w[x] and not is_view(x)][:8] for w in (ours, theirs))
         for a, b in itertools.product(*fresh):
-            if self._are_alike(a, b) and abs(ours[a] - theirs[b]) < 1:
+            if windows.are_alike(a, b) and abs(ours[a] - theirs[b]) < 1:
                 stretch = matcher.stretch(a, b, Layout.plain(b.shape))
                 if size(a) != size(b) and (found := causes_of(stretch, matcher.slack)):
                     self.findings += found
@@ -242,10 +129,29 @@ class Repairs:
             # A difference changed a shape, which B's later steps do not expect.
             self.given_up.append((goal, stretch.a.starts[-1]))
             return
+        if lost := self._selection(stretch):
+            self.findings.append(lost)
+            return
         found = causes_of(stretch, matcher.slack)
         self.findings += found or [self._described(stretch)]
         if not found and stretch.a.length > _REACHES[0]:
             self.given_up.append((goal, stretch.a.calls[0]))
+
+    def _selection(self, stretch: Stretch) -> Finding | None:
+        """A filter whose count is not the replay's, as an element lies within rounding of it."""
+        for part in stretch.parts:
+            try:
+                part.result()
+            except NoValue as error:
+                message = (
+                    f"rounding decides how many elements {part.model.label} selects here, so what "
+                    "follows cannot be replayed: record both models in float32, or on other inputs"
+                )
+                place = error.args[0]
+                return Finding(
+                    UNDECIDED, message, (place, None) if part is stretch.a else (None, place)
+                )
+        return None
 
     def _causes_further_back(self, stretch: Stretch) -> list[Finding]:
         """One side may pass through the other's result, and then go on to another convention."""
@@ -269,41 +175,6 @@ class Repairs:
     def _whole(self, goal: Goal) -> Stretch:
         a, b = goal.a.symbol, goal.b.symbol
         return self.matcher.stretch(a, b, layouts.fitting(a.shape, b.shape)[0])
-
-
-def _window(
-    model: Model, end: Symbol, shared: dict[Symbol, Symbol] | dict[Symbol, Match], reach: float
-) -> dict[Symbol, float]:
-    """The values that lead to `end` and are within reach of shared ones, with that distance."""
-    depth: dict[Symbol, float] = {}
-    for x in model.in_order(in_order([end], shared.__contains__)):
-        if x in model.varying:
-            before = max((depth.get(y, 0.0) for y in operands(x)), default=0.0)
-            depth[x] = 0.0 if x in shared else before + step(x)
-    used = {y for x in depth if not is_view(x) for y in x.inputs} | {end}
-    return {x: d for x, d in depth.items() if d <= reach and (x in used or not is_view(x))}
-
-
-def _following(
-    model: Model, start: Symbol, shared: Container[Symbol], reach: float
-) -> list[Symbol]:
-    """What is computed from a value within reach on every path, in order."""
-    depth, found = {start: 0.0}, []
-    last = max(map(model.position.__getitem__, model.consumers[start]), default=0)
-    for position in range(model.position[start] + 1, len(model.order)):
-        if position > last:
-            break
-        x = model.order[position]
-        before = [depth[y] for y in operands(x) if y in depth]
-        if before and x not in shared:
-            depth[x] = max(before) + step(x)
-            if step(x) >= PRODUCT_STEP and not model.varying.issuperset(operands(x)[:2]):
-                # A product with weights has its like on the other side, if a few steps on.
-                depth[x] = max(depth[x], reach - _AFTER_WEIGHTS * reach / _TRIAL_REACH)
-            if depth[x] <= reach:
-                found.append(x)
-                last = max([last, *map(model.position.__getitem__, model.consumers[x])])
-    return found
 
 
 def _user(model: Model, value: Symbol, ends: Sequence[Symbol]) -> Symbol:

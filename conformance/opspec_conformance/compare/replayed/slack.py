@@ -23,7 +23,7 @@ _REPLAYS = 3
 _WHOLE, _LARGEST = 4.0, 8.0
 # The noise of a few elements is a poor estimate, so they get more replays.
 _FEW, _REPLAYS_OF_FEW = 64, 12
-_MOST_NUMBERS = 16
+_MOST_NUMBERS, _HOPELESS = 16, 32
 _OF_A_NORM = ("batch_norm", "inplace_abn", "sqrt", "rsqrt")
 _MOST_NOISE, _LOST = 0.01, 1e-13
 _SINGLE = FORMATS["float32"].u
@@ -123,12 +123,13 @@ def _noise(stretch: Stretch, edits: Sequence[Edit], gap: Array) -> tuple[float, 
         # The other side's table was computed in some such steps, and each was rounded.
         steps = [x for x in part.nodes if x not in part.model.varying and not is_view(x)]
         shaken += [Edit(x, after=_shaking(generator, _size(x.dtype))) for x in steps if rounds(x)]
-    still = stretch.gaps([*edits, *(Edit(edit.symbol) for edit in shaken)])
     count = _REPLAYS_OF_FEW if gap.size < _FEW else _REPLAYS
     sizes = []
     for _ in range(count):
-        moved = stretch.gaps([*edits, *shaken]) - still
+        moved = stretch.gaps([*edits, *shaken]) - gap
         sizes.append((rms(moved), largest(moved)))
+        if gap.size >= _FEW // 8 and rms(gap) > _HOPELESS * sizes[0][0]:
+            break
     # Noise that crosses a step, such as a floor, says nothing of rounding.
     smooth = np.array([size for size in sizes if size[0] < _MOST_NOISE]).reshape(-1, 2)
     return rms(smooth[:, 0]), largest(smooth[:, 1])
