@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
@@ -95,9 +95,13 @@ def _from_a_sigmoid(y: Array, dtype: str) -> Array:
 
 def _from_a_power(y: Array, dtype: str) -> Array:
     """`(e - 1) / (e + 1)` for a number `e` of the type, which is `exp(2 x)` or `exp(-2 |x|)`."""
-    options = [widen(round_to((1 + side * y) / (1 - side * y), dtype)) for side in (1, -1)]
-    first, second = ((e - 1) / (e + 1) for e in options)
-    return np.asarray(np.where(np.abs(first - y) <= np.abs(second + y), first, -second))
+    options = []
+    for side in (1, -1):
+        power = round_to(1 + 2 * side * y / (1 - side * y), dtype)
+        # In float64 that formula rounds as much as the kernel did, and may miss `e` by a step.
+        for e in map(widen, (power, np.nextafter(power, 0), np.nextafter(power, np.inf))):
+            options.append(side * (e - 1) / (e + 1))
+    return reduce(lambda a, b: np.where(np.abs(b - y) < np.abs(a - y), b, a), options)
 
 
 def _tanh_cancels(

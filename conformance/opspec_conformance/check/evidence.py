@@ -112,12 +112,14 @@ def examine(failing: Sequence[Witness]) -> list[Witness]:
 def standing(examined: Sequence[Witness], passing: Sequence[Witness]) -> list[Hearing]:
     """The causes that are proved, and that no case contradicts."""
     heard = [one for one in _hear(examined) if one.is_proved_by(one.fits)]
-    return [
-        one
-        for one in heard
-        if _answers_refutations(one, heard) and _answers_passes(one, passing)
-        if one.is_proved_by(one.fits)
-    ]
+
+    def stands(one: Hearing, rivals: Sequence[Hearing]) -> bool:
+        answers = _answers_refutations(one, rivals) and _answers_passes(one, passing)
+        return answers and one.is_proved_by(one.fits)
+
+    causes = [one for one in heard if not one.describes and stands(one, heard)]
+    # A description must not inherit the cases of a cause that has fallen: it is false of them.
+    return [one for one in heard if one in causes or (one.describes and stands(one, causes))]
 
 
 def _trial(case: Witness) -> Trial:
