@@ -90,7 +90,8 @@ class Baseline:
 
 def read_baseline(path: Path) -> Baseline:
     document = documents.parse(documents.read_text(path, MAX_BYTES), path, KIND, FORMAT)
-    return schema.load(Baseline, document, path)
+    is_float32 = document["format"] == 1  # that format names no dtype
+    return schema.load(Baseline, document, path, lambda key: is_float32 and key == "dtype")
 
 
 def judge_change(
