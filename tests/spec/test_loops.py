@@ -164,6 +164,9 @@ def test_gradients_match_finite_differences(name, number):
         assert (gradient is None) == (key not in arrays)
         if gradient is not None:
             direction, step = rng.normal(size=gradient.shape), 1e-7
+            if (padding := call.attrs.get("padding_index")) is not None:
+                assert not gradient[padding].any()  # by definition, though the row is looked up
+                direction[padding] = 0
             moved = (
                 call.with_tensors(**{key: np.asarray(arrays[key] + s * direction)})
                 for s in (step, -step)
