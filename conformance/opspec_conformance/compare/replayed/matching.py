@@ -68,6 +68,8 @@ class Matcher:
         self.matches: dict[Symbol, Match] = {}
         self.of_a: dict[Symbol, Symbol] = {}
         self._order = b.in_order(in_order(ends[1]))
+        # How often a value was near one of A, and no rounding explained it.
+        self.misses = 0
         self._tried: set[Symbol] = set()
         self._by_size: dict[int, list[Symbol]] = defaultdict(list)
         self._fingerprints: dict[int, Array] = {}
@@ -184,6 +186,7 @@ class Matcher:
         value: Callable[[Symbol], Array],
         given: Container[Symbol] = (),
         among: Collection[Symbol] | None = None,
+        exactly: bool = False,
     ) -> Match | None:
         """The value of A that is `array`. `value` has those that B made it from."""
         candidates = self._by_size.get(array.size)
@@ -199,7 +202,7 @@ class Matcher:
         if found:
             found.sort(key=lambda one: (one[0] in self.of_a, self.a.kind(one[0]) != self.b.kind(b)))
             return Match(*found[0], twins=tuple(a for a, _ in found))
-        if not is_floating(b):
+        if exactly or not is_floating(b):
             return None
         fresh = (a for a, _ in ranked if is_floating(a) and a not in self.of_a and a not in given)
         for a, layout, gap in self._near(_first(fresh, _MOST_NEAR), array):
@@ -207,6 +210,7 @@ class Matcher:
                 continue
             if self._is_rounding(self.stretch(a, b, layout, value, given), not given):
                 return self._with_fold(Match(a, layout, gap), b, value, given)
+            self.misses += 1
             if OPAQUE in (self.a.kind(a), self.b.kind(b)):
                 return Match(a, layout, gap, forced=True)
         return None

@@ -24,6 +24,8 @@ from opspec_conformance.compare.replayed.model import (
 
 # How far a trial follows B, and how far past a product with weights.
 TRIAL_REACH, _AFTER_WEIGHTS = 4 * PRODUCT_STEP, 8
+# After a small mistake every value is near its like, and each such look costs several replays.
+_MOST_MISSES = 2
 
 
 def trial(
@@ -33,6 +35,7 @@ def trial(
     model = matcher.b
     given = np.asarray(layout(matcher.a.value(a)), np.float64 if is_floating(b) else b.dtype)
     values, later, stopped = {b: given}, dict[Symbol, Match](), set[Symbol]()
+    last_miss = matcher.misses + _MOST_MISSES
     after_a = set(_following(matcher.a, a, matcher.of_a, 2 * TRIAL_REACH))
 
     def value(symbol: Symbol) -> Array:
@@ -44,7 +47,10 @@ def trial(
             continue
         try:
             values[x] = run(x, [y and value(y) for y in x.inputs])
-            match = None if is_view(x) else matcher.find(x, values[x], value, (a, b), after_a)
+            exactly = matcher.misses >= last_miss
+            match = (
+                None if is_view(x) else matcher.find(x, values[x], value, (a, b), after_a, exactly)
+            )
         except NoValue:
             stopped.add(x)
             continue
