@@ -152,7 +152,9 @@ def test_the_statistics_that_flax_returns_pair_with_a_norms(momentum, code, comp
     recorded(nn.Sequential(nn.BatchNorm2d(3))).save(tmp_path / "a")
     port, x = linen.BatchNorm(False, momentum=momentum), X.permute(0, 2, 3, 1).numpy()
     step = lambda variables, x: port.apply(variables, x, mutable=["batch_stats"])  # noqa: E731
-    opspec_jax.record(step, port.init(jax.random.key(0), x), x, gradients=False).save(tmp_path / "b")
+    opspec_jax.record(step, port.init(jax.random.key(0), x), x, gradients=False).save(
+        tmp_path / "b"
+    )
     result = compare(tmp_path / "a", tmp_path / "b", "--accept", "biased-variance")
     assert result.code == code and "accepted biased-variance" in result.text, result.text
     assert not code or result.message == "momentum 0.1 against 0.01"
