@@ -6,6 +6,7 @@ import numpy as np
 
 from opspec.ops._attention import Heads
 from opspec.ops._attention_error import backward_errors, forward_error
+from opspec.ops._attention_steps import stepped_gradients
 from opspec.spec import limits
 from opspec.spec.argument_types import Tensor, TensorT
 from opspec.spec.attributes import finite_number, flag
@@ -13,6 +14,7 @@ from opspec.spec.dtypes import Array
 from opspec.spec.inputs import Autocast, Input, Role
 from opspec.spec.op import Arguments, Attrs, Op, Shape, TensorInfo, same_size
 from opspec.spec.rounding import Precision
+from opspec.spec.steps import Stepped
 
 
 class Attention(Op):
@@ -139,6 +141,13 @@ class Attention(Op):
         errors = heads.in_slabs(partial(backward_errors, p, bias_terms), self.differentiable)
         return _as_inputs(errors, tensors)
 
+    def backward_steps(self, grad: Stepped, *tensors: Any, **attrs: Any) -> tuple[Any, ...]:
+        values = tuple(x.value if isinstance(x, Stepped) else x for x in tensors)
+        heads = Heads.of(values, grad.value, **attrs)
+        if grad.value.size == 0 or 0 in heads.shape:
+            return None, None, None, None
+        return _as_inputs(stepped_gradients(grad.p, heads), values)
+
 
 def _same_sizes(first: Shape, second: Shape) -> bool:
     return len(first) == len(second) and all(
@@ -152,10 +161,10 @@ def _broadcasts(shape: Shape, to: Shape) -> bool:
     )
 
 
-def _as_inputs(found: list[Array], tensors: tuple[Any, ...]) -> tuple[Any, ...]:
+def _as_inputs(found: list[Any], tensors: tuple[Any, ...]) -> tuple[Any, ...]:
     query, key, value, _, bias = tensors
     shaped = (x.reshape(own.shape) for x, own in zip(found, (query, key, value), strict=False))
-    return (*shaped, None if bias is None else np.reshape(found[3], bias.shape))
+    return (*shaped, None if bias is None else found[3].reshape(bias.shape))
 
 
 OP = Attention()

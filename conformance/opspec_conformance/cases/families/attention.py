@@ -136,6 +136,8 @@ class Attention(Family):
             bias = arrays["bias"]
             lowest = -np.inf if s["drops"] == "-inf" else -FORMATS[bias.dtype.name].max
             bias[~_kept(bias > -1, s)] = lowest
+        for name in ("key", "value") if s.get("opposed") else ():
+            arrays[name][..., 1::2, :] *= -1
         if s.get("rising"):  # so that the running maximum changes in every block
             arrays["key"][...] = np.sort(arrays["key"], axis=-2)
 
@@ -168,6 +170,10 @@ class Attention(Family):
         # Past the first block, with weights so even that only the sums can be wrong.
         level = {"query": "small", "value": "positive", "grad": "positive"}
         yield "level", _layer(1, 1, 16, 133, 8), level
+        # Two keys of opposite signs: no sum of the backward pass cancels, so a bias shows.
+        pairs = _layer(128, 2, 1, 2, 2, bias="full", scale=0.25, opposed=True)
+        positive = dict.fromkeys(("key", "value", "grad"), "positive")
+        yield "opposed", pairs, positive | {"query": "mild", "bias": "mild"}
 
 
 def _kept(drawn: Array, s: Settings) -> Array:
