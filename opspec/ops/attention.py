@@ -2,8 +2,6 @@ import math
 from functools import partial
 from typing import Any, ClassVar
 
-import numpy as np
-
 from opspec.ops._attention import Heads
 from opspec.ops._attention_error import backward_errors, forward_error
 from opspec.ops._attention_steps import stepped_gradients
