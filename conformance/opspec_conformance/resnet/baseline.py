@@ -91,6 +91,8 @@ class Baseline:
 def read_baseline(path: Path) -> Baseline:
     document = documents.parse(documents.read_text(path, MAX_BYTES), path, KIND, FORMAT)
     is_float32 = document["format"] == 1  # that format names no dtype
+    if document["format"] == 1 and isinstance(document.get("settings"), dict):
+        document["settings"]["dtype"] = "float32"
     return schema.load(Baseline, document, path, lambda key: is_float32 and key == "dtype")
 
 
