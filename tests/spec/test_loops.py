@@ -14,6 +14,7 @@ from opspec.spec.dtypes import widen
 from opspec_conformance.cases.families import FAMILIES
 from opspec_conformance.cases.sketch import Sketch
 from opspec_conformance.cases.strata import drawn
+from opspec_conformance.engine.judge import expected_for
 
 seeds = st.integers(0, 2**32 - 1)
 amounts = st.tuples(st.integers(0, 3), st.integers(0, 3))
@@ -159,6 +160,8 @@ def test_gradients_match_finite_differences(name, number):
     assume(math.isfinite(settings.get("value", 0)))
     call = Sketch(name, "differences", str(number), settings, dtype="float64").build()
     op, arrays, rng = call.op, call.named, np.random.default_rng(number)
+    # The spec gives no slope to a norm that divides 0 by 0, or to a row of the lowest bias.
+    assume(all(np.isfinite(one.bound).all() for one in expected_for(call).values()))
     gradients = op.backward(call.grad, *call.inputs, **call.attrs)
     for key, gradient in zip(op.differentiable, gradients, strict=True):
         assert (gradient is None) == (key not in arrays)
