@@ -23,3 +23,9 @@ def test_a_mistake_is_named_at_its_layer(number, mistake):
     dtype = "float32" if number % 3 == 0 else "bfloat16"
     report = port_score.compared(model, port, dtype, backward, mistake)
     assert port_score.marks(mistake, report) == (True, True, True), report.differences
+
+
+@pytest.mark.parametrize("mistake", ["tanh-gelu", "quick-gelu"])
+def test_the_rounded_numbers_of_an_export_hide_no_cause_and_add_none(mistake):
+    report = port_score.compared("transformer", "onnx", "bfloat16", False, mistake)
+    assert port_score.marks(mistake, report) == (True, True, True), report.differences

@@ -57,11 +57,11 @@ def _recognised(part: Part, slack: Slack) -> str | None:
     takes = [x for x in part.calls[0].inputs if x is not None and x in part.model.varying]
     if size(start) != size(last) or len(set(takes)) > 1 or takes[0].shape != last.shape:
         return None
-    ours = Part(part.model, last, start.__eq__, part.value)
+    ours = Part(part.model, last, lambda x: x is start, part.value)
     for name, function in _ACTIVATIONS.items():
         with np.errstate(all="ignore"):
             result = function(part.value(takes[0]))
-        known = Part(part.model, last, last.__eq__, partial(_given, result))
+        known = Part(part.model, last, lambda x: x is last, partial(_given, result))
         if slack.explains(Stretch.in_one_layout(known, ours)):
             return name
     return None

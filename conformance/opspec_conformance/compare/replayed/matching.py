@@ -136,6 +136,7 @@ class Matcher:
             return None
 
     def accept(self, b: Symbol, match: Match) -> None:
+        self.retry_after(b)
         self.matches[b] = match
         for a in (match.a, *match.twins):
             self.of_a.setdefault(a, b)

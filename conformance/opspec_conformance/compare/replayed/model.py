@@ -12,11 +12,12 @@ import numpy as np
 from opspec.graph.behaviour import ADDITIONS, PRODUCTS, is_float_cast
 from opspec.graph.replay import Operands, forward, op_of
 from opspec.graph.symbols import Symbol, in_order
-from opspec.spec.dtypes import FLOATS, Array, round_to, widen
+from opspec.spec.dtypes import FLOATS, HALVES, Array, round_to, widen
 from opspec.spec.op import Op
 from opspec.spec.sharing import sharing
 from opspec.trace.calls import CONSTANT, INPUT, KINDS, OPAQUE, PARAMETER, RANDOM, Link, Node
 from opspec.trace.program import Program
+from opspec_conformance.compare.replayed.closeness import sample
 from opspec_conformance.compare.replayed.elements import contents
 from opspec_conformance.compare.replayed.store import Store
 from opspec_conformance.compare.side import Side
@@ -48,6 +49,7 @@ class Model:
         self.fused: set[Symbol] | None = None
         # Values that are taken from the other side.
         self.pinned: dict[Symbol, Callable[[], Array]] = {}
+        self._halves = sorted({x.dtype for x in self.varying}.intersection(HALVES))
         self._store = Store()
         self._contents: dict[Symbol, tuple[int, int]] = {}
         self._weights: dict[int, list[Symbol]] = defaultdict(list)
@@ -90,6 +92,16 @@ class Model:
         """A leaf in the type in which both sides have it."""
         array = self.stored(leaf)
         return round_to(array, self.rounded_to[leaf]) if leaf in self.rounded_to else array
+
+    def precision(self, leaf: Symbol) -> str:
+        """The type that a leaf was rounded to. An exporter may widen it again before storing it."""
+        dtype = self.rounded_to.get(leaf, leaf.dtype)
+        if dtype in HALVES or not self._halves:
+            return dtype
+        values = sample(self.value(leaf))
+        is_short = np.array_equal(np.frexp(values)[0] * 16 % 1, np.zeros(values.shape))
+        fitting = (x for x in self._halves if np.array_equal(widen(round_to(values, x)), values))
+        return dtype if is_short else next(fitting, dtype)
 
     def contents(self, leaf: Symbol) -> tuple[int, int]:
         if leaf not in self._contents:
@@ -141,9 +153,10 @@ class Model:
         while pending:
             for consumer in self.consumers[pending.pop()]:
                 if consumer not in stale and consumer not in self.pinned:
+                    # Nothing was made of a value that was never computed.
+                    pending += [consumer] * (consumer in self._store or is_view(consumer))
                     self._store.discard(consumer)
                     stale.add(consumer)
-                    pending.append(consumer)
         return stale
 
     def in_order(self, symbols: Iterable[Symbol]) -> list[Symbol]:

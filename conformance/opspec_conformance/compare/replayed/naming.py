@@ -184,7 +184,10 @@ class _Search:
         theirs = [x for x in others if x.part is not suspect.part]
         yield from dict.fromkeys(x.value for x in theirs)
         fitted = fit(self.stretch, others, edits, suspect)[0]
-        yield from dict.fromkeys([float(np.float32(f"{fitted:.3g}")), fitted])
+        # Rounded numbers beside it blur the fit, so round values and ratios come first.
+        ratios = [suspect.value * 2.0**power for power in (-2, -1, 1, 2)]
+        close = [x for x in ratios if abs(x - fitted) < 0.03 * abs(fitted)]
+        yield from dict.fromkeys([*close, float(np.float32(f"{fitted:.3g}")), fitted])
 
 
 def _edits(chosen: Sequence[Guess]) -> list[Edit]:

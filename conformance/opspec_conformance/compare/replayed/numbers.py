@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -32,10 +33,10 @@ class Number:
     # Others with this value, which change with it.
     copies: tuple["Number", ...] = ()
 
-    @property
+    @cached_property
     def slack(self) -> float:
         """How far rounding may have moved it."""
-        dtype = "float32" if self.attribute else self.symbol.dtype
+        dtype = "float32" if self.attribute else self.part.model.precision(self.symbol)
         u = max(FORMATS[dtype].u, FORMATS["float32"].u)
         times = _HALF_ROUNDINGS if u > FORMATS["float32"].u else _SINGLE_ROUNDINGS
         return times * u * max(abs(self.value), FORMATS[dtype].tiny * bool(self.value))

@@ -87,10 +87,8 @@ class Repairs:
             self.findings += found or [self._described(stretch)]
         # A value that is shared has other users, which may be right to take it as it is.
         if root(b) not in matcher.matches and not is_view(b):
-            matcher.retry_after(b)
             matcher.accept(b, Match(a, layout, forced=True))
         for symbol, match in later.items():
-            matcher.retry_after(symbol)
             matcher.accept(symbol, replace(match, forced=b not in matcher.matches))
         return True
 
@@ -105,7 +103,6 @@ class Repairs:
             for layout in usual_layouts(a.shape, b.shape):
                 if found := attributes_of(matcher.stretch(a, b, layout), matcher.slack):
                     self.findings += found
-                    matcher.retry_after(b)
                     matcher.accept(b, Match(a, layout, forced=True))
                     return True
         return False

@@ -142,7 +142,7 @@ def _size(dtype: str) -> float:
 
 
 def _of_leaf(generator: np.random.Generator, part: Part, leaf: Symbol) -> Callable[[Array], Array]:
-    dtype = part.model.rounded_to.get(leaf, leaf.dtype)
+    dtype = part.model.precision(leaf)
     floor = FORMATS[dtype].tiny * _size(dtype)
     if not part.model.node(leaf).followed and _holds_sines(part.value(leaf)):
         floor = _SINGLE * max(leaf.shape) / 8  # an angle's rounding grows with the position
