@@ -14,7 +14,8 @@ def fault_lines(judged: Judged) -> list[str]:
     worst = tuple(map(int, np.unravel_index(shares.argmax(), shares.shape)))
     got, value, bound = (float(x[worst]) for x in (judged.actual, expected.value, expected.bound))
     at = f"at {list(worst)} " * bool(worst)
-    element = f"{at}it is {got:.9g} for {value:.9g}, and the bound is {bound:.2g}"
+    digits = 17 if expected.dtype == "float64" else 9
+    element = f"{at}it is {got:.{digits}g} for {value:.{digits}g}, and the bound is {bound:.2g}"
     if not (wrong := shares > 1).any():
         assert judged.excess is not None
         return [judged.excess.text, f"each element alone would pass; at worst, {element}"]
