@@ -1,6 +1,7 @@
 """The score of `opspec compare` on whole ports. From tests/: python -m support.port_score"""
 
 import functools
+import logging
 import sys
 import warnings
 from collections import Counter
@@ -69,7 +70,7 @@ def marks(mistake, report):
     layer = MISTAKES[mistake].layer
     places = {found.layer.partition(" [")[0] for found in report.differences}
     # What the model does outside any layer is named by its op, and by the layer before it.
-    after = all(f"between {layer} and" in found.message for found in report.differences)
+    after = all(f"between {layer} " in found.message for found in report.differences)
     at_outputs = not layer and all(place.startswith("output") for place in places)
     is_placed = bool(places) and (places == {layer} or at_outputs or (len(places) == 1 and after))
     text = " ".join(found.message for found in report.differences)
@@ -95,6 +96,7 @@ def score(port, dtype):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
+    logging.disable(logging.WARNING)
     for port in sys.argv[1:] or PORTS:
         for dtype in DTYPES:
             print(port, dtype, dict(score(port, dtype)), flush=True)
