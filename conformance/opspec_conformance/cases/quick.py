@@ -61,7 +61,7 @@ def _brief_traits(case: Sketch, is_main: bool) -> Iterator[Hashable]:
     yield case.stratum
     yield from (("view", kind) for kind in case.views.values())
     yield from (("fill", kind) for kind in case.fills.values())
-    yield from (("holds", *plant) for plant in case.plants.values())
+    yield from (("holds", plant[0]) for plant in case.plants.values())
     if case.stratum == "attrs":
         yield from ((name, repr(case.all_settings[name])) for name in case.family.options)
 
