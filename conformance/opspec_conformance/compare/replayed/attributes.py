@@ -7,7 +7,7 @@ import numpy as np
 from opspec.graph.behaviour import ADDITIONS
 from opspec.graph.replay import op_of
 from opspec.graph.symbols import Symbol
-from opspec.trace.calls import CONSTANT, PARAMETER
+from opspec.trace.calls import PARAMETER
 from opspec_conformance.compare.replayed.closeness import typical
 from opspec_conformance.compare.replayed.findings import NOTE, Finding
 from opspec_conformance.compare.replayed.goals import End, Goal
@@ -102,8 +102,9 @@ def _is_muted(model: Model, call: Symbol) -> bool:
     names = op.inputs if op.name in ("mul", "matmul") else op.parameters[:1]
     weights = [x for name, x in zip(op.inputs, call.inputs, strict=True) if x and name in names]
     # A state that starts at 0 is no weight, and it is not 0 for long.
-    kinds = (PARAMETER,) if op.name in ("mul", "matmul") else (PARAMETER, CONSTANT)
-    return any(model.kind(root(x)) in kinds and not model.value(x).any() for x in weights)
+    if op.name in ("mul", "matmul"):
+        weights = [x for x in weights if model.kind(root(x)) == PARAMETER]
+    return any(x not in model.varying and not model.value(x).any() for x in weights)
 
 
 def _input(call: Symbol, name: str) -> Symbol:

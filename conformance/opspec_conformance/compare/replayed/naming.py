@@ -143,6 +143,11 @@ class _Search:
             for guess in self._variations():
                 if self.agrees(_edits([*attributes, guess])):
                     return self.needed([*attributes, guess])
+        for part in (part for part in self.stretch.parts if part.model.is_statistic(part.end)):
+            # The biased variance moves a running statistic far less than another momentum does.
+            for guess in guesses.other_attributes(self.stretch, part):
+                if "unbiased" in guess.edits[0].attrs and (found := self._number(guess.edits)):
+                    return [*found, guess.finding()]
         return self._one_by_one(attributes, weights) if self.stretch.a.length <= _SHORT else []
 
     def _one_by_one(self, attributes: list[Guess], weights: list[list[Guess]]) -> list[Finding]:
