@@ -64,14 +64,14 @@ class AvgPool2d(Op):
     def forward_error(self, p: Precision, y: Array, x: Array, **attrs: Any) -> Array:
         count, mean_size = math.prod(attrs["kernel"]), self.forward(magnitude(x), **attrs)
         # The terms may be scaled before they are summed, or the sum after.
-        error = (count + 2) * p.sum_u * mean_size + 2 * p.u * magnitude(y)
+        error = (count + 2) * p.sum_u * mean_size + (2 * p.u + p.fast.division) * magnitude(y)
         return p.unless_overflow(mean_size * count, error + self.forward(p.flushed(x), **attrs))
 
     def backward_error(self, p: Precision, grad: Array, x: Array, **attrs: Any) -> tuple[Array]:
         count = math.prod(-(-k // s) for k, s in zip(attrs["kernel"], attrs["stride"], strict=True))
         total = self.backward(magnitude(grad), x, **attrs)[0]
         # Each window's share may be rounded, or flushed, before the shares are added.
-        error = (count * p.sum_u + 2 * p.u) * total + count * p.tiny * (total > 0)
+        error = (count * p.sum_u + 2 * p.u + p.fast.division) * total + count * p.tiny * (total > 0)
         planes = (2, 3) if attrs["layout"] == "NCHW" else (1, 2)
         return (np.where(np.isinf(grad).any(planes, keepdims=True), UNSPECIFIED, error),)
 

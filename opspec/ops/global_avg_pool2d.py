@@ -44,10 +44,10 @@ class GlobalAvgPool2d(Op):
         summed = p.sum_error(x, axes).squeeze(axes) / math.prod(spatial_size(x.shape, layout))
         # The terms may be scaled before they are summed, or the sum after.
         scaled = self.forward(2 * p.sum_u * magnitude(x) + p.flushed(x), layout=layout)
-        return np.asarray(summed + scaled + 2 * p.u * magnitude(y))
+        return np.asarray(summed + scaled + (2 * p.u + p.fast.division) * magnitude(y))
 
     def backward_error(self, p: Precision, grad: Array, x: Array, *, layout: str) -> tuple[Array]:
-        return self.backward(2 * p.u * magnitude(grad), x, layout=layout)
+        return self.backward((2 * p.u + p.fast.division) * magnitude(grad), x, layout=layout)
 
 
 OP = GlobalAvgPool2d()

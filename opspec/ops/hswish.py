@@ -24,13 +24,13 @@ class HSwish(Elementwise):
 
     def forward_error(self, p: Precision, y: Array, x: Array) -> Array:
         # The gate, in [0, 1], takes up to four roundings however it is written.
-        error = np.where(x < -3 * (1 + 4 * p.u), 0.0, 4 * p.u * magnitude(x))
+        error = np.where(x < -3 * (1 + 4 * p.u), 0.0, (4 * p.u + p.fast.division) * magnitude(x))
         return np.where(x == -np.inf, UNSPECIFIED, error)
 
     def slope_error(self, p: Precision, x: Array) -> Array:
         # Beside a kink, but not on it, `x + 3` may round onto the other side.
         beside_kink = (np.abs(np.abs(x) - 3) <= 12 * p.u) & (np.abs(x) != 3)
-        error = np.where(x <= -3, 0.0, 6 * p.u) + np.where(beside_kink, 0.5 + 12 * p.u, 0.0)
+        error = np.where(x <= -3, 0.0, 6 * p.u + 2 * p.fast.division) + np.where(beside_kink, 0.5 + 12 * p.u, 0.0)
         return np.where(np.isfinite(x), error, UNSPECIFIED)
 
     def forward_steps(self, x: Stepped) -> Stepped:

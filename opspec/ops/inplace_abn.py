@@ -151,6 +151,8 @@ class _Activated:
         steepest = np.where(z - z_error > 0, 1.0, self.slope(np.minimum(z + z_error, 0)))
         steepest = np.where(z + z_error > 0, np.maximum(steepest, 1.0), steepest)
         own = finite(self.activation.forward_error(p, self.y, z, **self.attrs))
+        if self.is_elu:  # a `z` just above 0 may be computed or flushed onto the other side
+            own = own + ((z > 0) & (z - z_error < p.tiny)) * self.parameter * p.fast.expm1(0.0)
         return np.where(np.isinf(z_error), UNSPECIFIED, finite(steepest) * z_error + own)
 
     def slope_error(self, p: Precision, z_error: Array) -> Array:

@@ -12,9 +12,11 @@ def swapped(x):
 class PlainAttention:
     def unbroadcast(self, grad, shape):
         padded = (1,) * (grad.ndim - len(shape)) + shape
-        for axis, size in enumerate(padded):
-            if size != grad.shape[axis]:
-                grad = self.total(grad, axis)
+        axes = [axis for axis, size in enumerate(padded) if size != grad.shape[axis]]
+        if axes:  # in one sum, as the frameworks do: a partial one in a half type is a fault
+            copies = np.moveaxis(grad, axes, range(len(axes)))
+            count = int(np.prod(copies.shape[: len(axes)]))
+            grad = self.total(copies.reshape(count, *copies.shape[len(axes) :]), 0)
         return grad.reshape(shape)
 
     def matrices(self, x, y):
