@@ -104,14 +104,14 @@ def test_format_1_covers_any_failure_and_says_so(tmp_path):
 
 def test_only_what_a_run_tried_in_full_is_stale(tmp_path):
     patterns = ["hswish/*", "pad/*", "*/float16/*", "*/values/*", "other:hswish/*/attrs/*"]
-    patterns += ["hswish/*/random/99", "hswish/*/attrs/*", "hswish/*/attrs/typo", "gelu/*"]
+    patterns += ["hswish/*/random/99", "hswish/*/attrs/*", "hswish/*/attrs/typo", "mish/*"]
     (known := tmp_path / "known.txt").write_text("".join(f"{p} # why\n" for p in patterns))
 
     def stale(*arguments):
         notes = check(tmp_path, hswish(), "--known", known, *arguments).report["notes"]
         return [note.removeprefix("known failure ").partition(" (")[0] for note in notes]
 
-    gone = ["hswish/*/attrs/typo matches nothing", "gelu/* matches nothing"]
+    gone = ["hswish/*/attrs/typo matches nothing", "mish/* matches nothing"]
     assert stale() == ["hswish/*/attrs/* now passes", *gone]
     assert stale("--shard", "1/2") == stale("--case", "*rank=1") == gone
 
