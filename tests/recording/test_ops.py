@@ -301,5 +301,6 @@ def test_tensors_stream_to_and_from_disk(compare, tmp_path):
         return used, path.stat().st_size
 
     peak(1)  # imports
-    (short, _), (long, size) = peak(2), peak(40)
-    assert long - short < size / 8
+    # Both are deeper than the few tensors that a reader keeps at hand.
+    (short, small), (long, large) = peak(20), peak(60)
+    assert long - short < (large - small) / 8
