@@ -102,6 +102,10 @@ class StandardisedError:
         # `unit` errs with the mean and the deviation, alike along `axes`, and by its own roundings.
         self.shift = self.mean * self.inverse_std
         self.own = p.flushed(n.x) * self.inverse_std + 3 * p.u * self.spread
+        if n.centres and not p.is_lean:
+            # The difference of two normal numbers may be subnormal, and flushed in its turn.
+            rest = np.maximum(magnitude(n.x - n.mean) - self.mean - p.flushed(n.x), 0)
+            self.own = self.own + np.where(rest < p.sum_tiny, rest, 0.0) * self.inverse_std
         self.unit = self.shift + self.own + magnitude(n.unit) * self.relative_std
 
     def specified(self, error: Any, free: Any = False) -> Array:
