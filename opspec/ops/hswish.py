@@ -30,7 +30,9 @@ class HSwish(Elementwise):
     def slope_error(self, p: Precision, x: Array) -> Array:
         # Beside a kink, but not on it, `x + 3` may round onto the other side.
         beside_kink = (np.abs(np.abs(x) - 3) <= 12 * p.u) & (np.abs(x) != 3)
-        error = np.where(x <= -3, 0.0, 6 * p.u + 2 * p.fast.division) + np.where(beside_kink, 0.5 + 12 * p.u, 0.0)
+        error = np.where(x <= -3, 0.0, 6 * p.u + 2 * p.fast.division) + np.where(
+            beside_kink, 0.5 + 12 * p.u, 0.0
+        )
         return np.where(np.isfinite(x), error, UNSPECIFIED)
 
     def forward_steps(self, x: Stepped) -> Stepped:
