@@ -73,10 +73,8 @@ def judge_optimised(side: Side, auditor: Auditor, report: CompareReport) -> None
     arrays = {Link(node): side.load(node.outputs[_OPTIMISED]) for node in nodes}
     others = {x: array for x, array in arrays.items() if not same_bits(array, side.load(x.stored))}
     fitting = {x: array for x, array in others.items() if array.shape == x.stored.shape}
-    if fitting:
-        near = _as_near_as_plain(side, fitting)
-        others = {x: array for x, array in others.items() if x not in near}
-    fitting = {x: array for x, array in fitting.items() if x in others}
+    for link in _as_near_as_plain(side, fitting) if fitting else ():
+        del others[link], fitting[link]
     held = hold(side, fitting, auditor.accuracy_of(side)) if fitting else {}
     session = f"the optimised session of {side.label}"
     for link in others:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from opspec.expected import expect
+from opspec.expected import expect, gradient_name, is_gradient
 from opspec.spec.call import Call
 from opspec.spec.dtypes import Array
 from opspec.spec.layout import channel_axis
@@ -27,7 +27,9 @@ def screened(call: Call, actual: Mapping[str, Array], accuracy: Sequence[str]) -
     is_large = max(x.size for x in (*call.inputs, actual["y"]) if x is not None) >= _LARGE
     if not is_large or call.op.name not in _BY_ELEMENT + _BY_CHANNEL + _WHOLE:
         return None
-    forms = {f"grad_{k}": (x.shape, x.dtype.name) for k, x in call.named.items() if x is not None}
+    forms = {
+        gradient_name(k): (x.shape, x.dtype.name) for k, x in call.named.items() if x is not None
+    }
     forms |= call.results
     if any(
         forms.get(k) != (x.shape, "float32") or x.dtype != np.float32 for k, x in actual.items()
@@ -51,7 +53,7 @@ def screened(call: Call, actual: Mapping[str, Array], accuracy: Sequence[str]) -
 
 
 def _pieces(call: Call, actual: Mapping[str, Array]) -> Iterator[Piece]:
-    grad = call.grad if any(name.startswith("grad_") for name in actual) else None
+    grad = call.grad if any(map(is_gradient, actual)) else None
     y = actual["y"]
     if call.op.name in _WHOLE:
         yield list(call.inputs), grad, actual

@@ -5,8 +5,9 @@ B goes on from A's value wherever the two match, so that no difference in roundi
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Container, Iterable
+from collections.abc import Callable, Collection, Container
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -206,7 +207,7 @@ class Matcher:
         if exactly or not is_floating(b):
             return None
         fresh = (a for a, _ in ranked if is_floating(a) and a not in self.of_a and a not in given)
-        for a, layout, gap in self._near(_first(fresh, _MOST_NEAR), array):
+        for a, layout, gap in self._near(list(islice(fresh, _MOST_NEAR)), array):
             if not self._allows(a, b, layout):
                 continue
             if self._is_rounding(self.stretch(a, b, layout, value, given), not given):
@@ -282,7 +283,3 @@ class Matcher:
                 break
             match = Match(user, match.layout, match.gap)
         return match
-
-
-def _first(symbols: Iterable[Symbol], count: int) -> list[Symbol]:
-    return [symbol for symbol, _ in zip(symbols, range(count), strict=False)]

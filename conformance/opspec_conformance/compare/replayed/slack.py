@@ -97,8 +97,7 @@ def rounded_tensors(stretch: Stretch) -> list[tuple[Part, Symbol]]:
 
 def is_lost_in_float64(stretch: Stretch) -> bool:
     """Whether both ends are 0 in theory, so that the replay's rounding is all there is of them."""
-    terms = [x for part in stretch.parts for x in part.starts if is_floating(x)]
-    values = [part.value(x) for part in stretch.parts for x in part.starts if x in terms]
+    values = [part.value(x) for part in stretch.parts for x in part.starts if is_floating(x)]
     least = min(filter(None, map(typical, values)), default=0.0)
     return all(largest(end) < _LOST * least for end in stretch.results())
 
