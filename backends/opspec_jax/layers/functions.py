@@ -19,14 +19,13 @@ from opspec.spec.op import Attrs, Op
 from opspec_jax.backend.arrays import JAX
 from opspec_jax.backend.varying import alike
 from opspec_jax.layers import sync
-from opspec_native import calls
+from opspec_native import calls, gpus
 
 __all__ = ["batch_norm", "hswish", "inplace_abn"]
 
 _STOCK, _NATIVE = opspec.load("jax"), layers.native_ops("jax")
 if _NATIVE is not None:
     from opspec_jax.native import kernels as native_kernels
-    from opspec_native.library import native
 
 _LIBRARY = layers.Library(JAX, jnp.stack, jnp.zeros_like)
 
@@ -59,8 +58,10 @@ def batch_norm(
 def _ops() -> opspec.Ops:
     if _NATIVE is None:
         return _STOCK
-    platforms = ("cpu",) if native.cuda_status() == "not built" else ("cpu", "gpu")
-    return _NATIVE if jax.default_backend() in platforms else _STOCK
+    if jax.default_backend() == "gpu":
+        indices = (device.local_hardware_id for device in jax.local_devices())
+        return _NATIVE if all(map(gpus.usable_or_warn, indices)) else _STOCK
+    return _NATIVE if jax.default_backend() == "cpu" else _STOCK
 
 
 def _as_array(value: Any) -> Any:

@@ -12,7 +12,7 @@ from opspec.adapter_kit import layers
 from opspec.ops.inplace_abn import OP as INPLACE_ABN
 from opspec.spec.layout import channel_axis
 from opspec.spec.op import Attrs
-from opspec_native import calls
+from opspec_native import calls, gpus
 from opspec_paddle.backend.arrays import PADDLE
 from opspec_paddle.layers import sync
 
@@ -20,7 +20,6 @@ __all__ = ["inplace_abn", "inplace_abn_sync"]
 
 _STOCK, _NATIVE = opspec.load("paddle"), layers.native_ops("paddle")
 if _NATIVE is not None:
-    from opspec_native.library import native
     from opspec_paddle.native import kernels as native_kernels
 
 
@@ -119,11 +118,11 @@ def _has_kernels(x: Tensor) -> bool:
         return False
     # A Program's values have no place until it runs.
     place = x.place if isinstance(x, paddle.Tensor) else paddle.framework._current_expected_place_()
-    if isinstance(place, (paddle.CPUPlace, paddle.CUDAPlace)):
-        on_cpu, on_gpu = isinstance(place, paddle.CPUPlace), isinstance(place, paddle.CUDAPlace)
-    else:
-        on_cpu, on_gpu = place.is_cpu_place(), place.is_gpu_place()
-    return bool(on_cpu or (on_gpu and native.cuda_status() != "not built"))
+    if isinstance(place, paddle.CUDAPlace):
+        return gpus.usable_or_warn(place.get_device_id())
+    if isinstance(place, paddle.CPUPlace) or place.is_cpu_place():
+        return True
+    return bool(place.is_gpu_place() and gpus.usable_or_warn(place.gpu_device_id()))
 
 
 def _ops_for(x: Tensor) -> opspec.Ops:

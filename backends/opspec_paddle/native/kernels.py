@@ -46,7 +46,7 @@ def run(call: Launch, inputs: Sequence[Tensor], into: Tensor | None = None) -> l
     scratch, stream = None, 0
     if place.is_gpu_place():
         scratch = _empty(((native.scratch_bytes(*call, given, "cuda"),), "uint8"), place)
-        stream = paddle.device.cuda.current_stream(place).cuda_stream
+        stream = paddle.base.core._get_current_stream(place.gpu_device_id()).cuda_stream
     read = [_capsule(_dense(tensor)) for tensor in inputs]
     native.run(*call, read, [_capsule(tensor) for tensor in outputs], _capsule(scratch), stream)
     return outputs

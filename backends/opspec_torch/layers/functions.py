@@ -13,7 +13,7 @@ from opspec.adapter_kit.composed import Abn
 from opspec.ops.inplace_abn import OP as INPLACE_ABN
 from opspec.runtime.frameworks import is_traced
 from opspec.spec.op import Attrs
-from opspec_native import calls
+from opspec_native import calls, gpus
 from opspec_torch.backend.arrays import TORCH
 from opspec_torch.layers import sync
 
@@ -22,11 +22,10 @@ __all__ = ["inplace_abn", "inplace_abn_sync"]
 _STOCK, _NATIVE = opspec.load("torch"), layers.native_ops("torch")
 _NATIVE_DEVICES: tuple[str, ...] = ()
 if _NATIVE is not None:
-    from opspec_native.library import native
     from opspec_torch.native import autograd as native_autograd
     from opspec_torch.native import kernels as native_kernels
 
-    _NATIVE_DEVICES = ("cpu",) if native.cuda_status() == "not built" else ("cpu", "cuda")
+    _NATIVE_DEVICES = ("cpu", "cuda")
 
 
 def _assign(value: Tensor, target: Tensor) -> None:
@@ -130,7 +129,9 @@ def activate(x: Tensor, name: str, parameter: float) -> Tensor:
 
 
 def _has_kernels(x: object) -> bool:
-    return isinstance(x, Tensor) and x.device.type in _NATIVE_DEVICES
+    if not isinstance(x, Tensor) or x.device.type not in _NATIVE_DEVICES:
+        return False
+    return not x.is_cuda or gpus.usable_or_warn(x.device.index)
 
 
 def _ops_for(x: Tensor) -> opspec.Ops:
