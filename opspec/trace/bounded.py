@@ -136,11 +136,11 @@ def _bound_statistics(program: Program) -> None:
     for symbol, (node, output) in program.links.items():
         if node.op not in KINDS and output != "y" and not symbol.op:
             call = program.symbols[Link(node)]
-            symbol.op, symbol.attrs = _Statistic(node.spec, output), call.attrs
+            symbol.op, symbol.attrs = Statistic(node.spec, output), call.attrs
             symbol.inputs = tuple(x and apply("detach", x) for x in call.inputs)
 
 
-class _Statistic(Op):
+class Statistic(Op):
     def __init__(self, op: Op, output: str) -> None:
         self._op, self._output = op, output
         takes = tuple(Input(name, "", Role.ACTIVATION) for name in op.inputs)
