@@ -1,14 +1,17 @@
 PYTHON ?= python3
 VENV ?= .venv
+# The backend of `make check`'s ResNet test. Name another where Paddle has no wheel.
+RESNET ?= paddle
 export OPSPEC_WERROR ?= ON
 
-.PHONY: help install check check-ops check-resnet quick test lint format pytest power docs
+.PHONY: help install check check-full check-ops check-resnet quick test lint format pytest power docs
 help:
-	@echo "make check   set up, then run opspec check and opspec resnet paddle"
-	@echo "make quick   set up, then run the linters, mypy and the fast tests"
-	@echo "make test    set up, then run the linters, mypy and every test"
-	@echo "make docs    regenerate the generated pages and type stubs"
-	@echo "make power   score the suite on faulty and correct backends"
+	@echo "make check       set up, then run opspec check --quick and opspec resnet paddle"
+	@echo "make check-full  the same, with every case of opspec check"
+	@echo "make quick       set up, then run the linters, mypy and the fast tests"
+	@echo "make test        set up, then run the linters, mypy and every test"
+	@echo "make docs        regenerate the generated pages and type stubs"
+	@echo "make power       score the suite on faulty and correct backends"
 
 $(VENV)/.dependencies: pyproject.toml constraints.txt
 	test -x $(VENV)/bin/python || $(PYTHON) -m venv $(VENV)
@@ -28,16 +31,17 @@ $(VENV)/.built: $(VENV)/.dependencies $(SOURCES)
 install: $(VENV)/.built
 
 # Side by side, as the ResNet run leaves a core idle for most of its time. Its report comes last.
-check: install
+check: CASES := --quick
+check check-full: install
 	@mkdir -p build
-	@$(MAKE) --no-print-directory --jobs 2 --keep-going check-ops check-resnet; \
+	@$(MAKE) --no-print-directory --jobs 2 --keep-going CASES=$(CASES) check-ops check-resnet; \
 		status=$$?; cat build/resnet.log; exit $$status
 
 check-ops:
-	$(VENV)/bin/opspec check
+	$(VENV)/bin/opspec check $(CASES)
 
 check-resnet:
-	$(VENV)/bin/opspec resnet paddle > build/resnet.log 2>&1
+	$(VENV)/bin/opspec resnet $(RESNET) > build/resnet.log 2>&1
 
 quick: lint
 	$(PYTEST) -m "not slow"
