@@ -96,6 +96,7 @@ struct Context {
   void* stream;
   void* scratch;
   int64_t scratch_bytes;
+  mutable bool launched = false;  // Whether a GPU has been given any work.
 };
 
 template <class Args>

@@ -1,6 +1,7 @@
 # The CUDA kernels as a library, for the Python module and for the checks in CMakeLists.txt.
+include("${CMAKE_CURRENT_LIST_DIR}/architectures.cmake")
 set(OPSPEC_NATIVE_DIR "${CMAKE_CURRENT_LIST_DIR}/..")
-set(OPSPEC_CUDA_SOURCES hswish.cu max_pool2d.cu norm.cu norm_grad.cu pad.cu table.cpp)
+set(OPSPEC_CUDA_SOURCES hswish.cu idle.cu max_pool2d.cu norm.cu norm_grad.cu pad.cu table.cpp)
 list(TRANSFORM OPSPEC_CUDA_SOURCES PREPEND "${CMAKE_CURRENT_LIST_DIR}/")
 
 # Defines the library opspec_cuda if `wanted` is ON, or if it is AUTO and a usable nvcc is found.
@@ -62,10 +63,9 @@ function(opspec_cuda_library)
   if(CCACHE)
     set_target_properties(opspec_cuda PROPERTIES CUDA_COMPILER_LAUNCHER "${CCACHE}")
   endif()
-  # One PTX serves both chips, and the driver compiles it for later ones.
-  set(flags -gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_80,code=sm_90
-            -gencode=arch=compute_80,code=compute_80
-            -Xptxas=--warn-on-spills,--warn-on-local-memory-usage)
+  opspec_cuda_architectures(architectures)
+  opspec_gencode_flags(flags ${architectures})
+  list(APPEND flags -Xptxas=--warn-on-spills,--warn-on-local-memory-usage)
   if(OPSPEC_WERROR)
     list(APPEND flags -Werror=all-warnings)
   endif()

@@ -61,6 +61,7 @@ void launch(void (*kernel)(Parameters...), Grid grid, const Context& context,
   config.dynamicSmemBytes = grid.shared_bytes;
   config.stream = static_cast<cudaStream_t>(context.stream);
   check(cudaLaunchKernelEx(&config, kernel, arguments...), "launching a kernel");
+  context.launched = true;
 }
 
 // The grid for `for_each_item`: a thread an item, up to several waves of blocks.

@@ -37,6 +37,8 @@ void on_device(const Args& args, Context& context) {
   }
   const DeviceScope scope(context.device_index);
   kKernel(args, context);
+  // An empty tensor needs no work, but XLA refuses a captured call that launched nothing.
+  if (!context.launched) idle(context);
 }
 
 }  // namespace
@@ -54,6 +56,17 @@ const Kernels& kernels() {
     return k;
   }();
   return table;
+}
+
+std::string obstacle(int device_index) {
+  try {
+    const DeviceScope scope(device_index);
+    load_kernels();
+    return "";
+  } catch (const std::runtime_error& error) {
+    cudaGetLastError();  // Clears it.
+    return error.what();
+  }
 }
 
 std::string status() {

@@ -24,9 +24,9 @@ def kernels(archive):
     return dict(re.findall(r"\.entry (\w+)(.*?)(?=\.entry |\0)", archive, re.DOTALL))
 
 
-def test_both_chips_and_ptx_are_built_without_spills(archive):
-    assert set(re.findall(r"-arch (sm_\d+)", archive)) == {"sm_80", "sm_90"}
-    assert ".target sm_80" in archive
+def test_three_chips_and_ptx_are_built_without_spills(archive):
+    assert set(re.findall(r"-arch (sm_\d+)", archive)) == {"sm_75", "sm_80", "sm_90"}
+    assert ".target sm_75" in archive
 
 
 def test_a_spill_fails_the_build(archive):

@@ -41,10 +41,21 @@ def pool_takes_any_padding(x: Tensor, axes: tuple[Axis, Axis]) -> Tensor:
     return x.flatten(2).gather(2, index.flatten(2)).reshape(best.shape)
 
 
+def _max_with_channels_first(x: Tensor, attrs: Attrs) -> Tensor:
+    """CUDA's channels-last kernel gives a window of -inf the index 0, which loses its gradient."""
+    if x.stride(1) > x.stride(3):
+        return stock_max(x, **attrs)
+    y = stock_max(x.clone(memory_format=torch.contiguous_format), **attrs)
+    return y.contiguous(memory_format=torch.channels_last)
+
+
 def corrected_max(x: Tensor, **attrs: Any) -> Tensor:
     axes = window_axes(x.shape, **attrs)
     if all(a.before == a.after <= (a.kernel // 2 if a.dilation == 1 else 0) for a in axes):
-        return stock_max(x, **attrs)
+        if not (x.is_cuda and torch.is_grad_enabled()):
+            return stock_max(x, **attrs)
+        planar = attrs | {"layout": "NCHW"}
+        return in_layout(lambda x: _max_with_channels_first(x, planar), x, attrs["layout"])
     return in_layout(lambda x: pool_takes_any_padding(x, axes), x, attrs["layout"])
 
 

@@ -42,6 +42,7 @@ enum cudaError_t {
   cudaErrorInvalidConfiguration,
   cudaErrorInvalidDevice,
   cudaErrorInvalidResourceHandle,
+  cudaErrorNoKernelImageForDevice,
   cudaErrorLaunchFailure,
 };
 
@@ -63,9 +64,15 @@ cudaError_t cudaGetDevice(int* device);
 cudaError_t cudaSetDevice(int device);
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int device);
 
+cudaError_t cudaGetLastError();
+
+struct cudaFuncAttributes {};
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, void (*kernel)());
+
 namespace emulator {
+extern int64_t launches;
 cudaError_t launch(const cudaLaunchConfig_t& config, Work work);
-}
+}  // namespace emulator
 
 template <class... Parameters, class... Arguments>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),

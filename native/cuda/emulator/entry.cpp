@@ -5,6 +5,7 @@
 
 #include "common/api.h"
 #include "cpu/targets.h"
+#include "cuda/table.h"
 
 // With no CPU kernels linked in, nothing that this library computes can have fallen back to them.
 const opspec::Kernels& opspec::cpu::kernels() {
@@ -19,6 +20,14 @@ OpspecStatus emulator_describe(OpspecCall* call) { return opspec::kApi.describe(
 OpspecStatus emulator_run(OpspecCall* call, emulator::Order order) {
   emulator::set_order(order);
   return opspec::kApi.run(call);
+}
+
+int emulator_launches() { return emulator::launches; }
+
+const char* emulator_obstacle(int device) {
+  static std::string reason;
+  reason = opspec::cuda::obstacle(device);
+  return reason.c_str();
 }
 
 int emulator_current_device() {

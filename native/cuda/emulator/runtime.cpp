@@ -1,4 +1,5 @@
-// Two emulated devices, and launches that check what a real one would.
+// Three emulated devices, the last too old for the kernels, and launches that check what a real
+// device would.
 #include <cuda_runtime.h>
 #include <sanitizer/asan_interface.h>
 
@@ -8,15 +9,19 @@ uint4 shared_memory[(48 << 10) / sizeof(uint4)];
 
 namespace {
 
-constexpr int kDevices = 2;
+constexpr int kDevices = 3, kOldDevice = 2;
 int current_device = 0;
 const char* last_fault = "";
 
 }  // namespace
 
 const char* cudaGetErrorString(cudaError_t error) {
-  static const char* const kTexts[] = {"no error", "no driver", "invalid configuration argument",
-                                       "invalid device ordinal", "invalid resource handle"};
+  static const char* const kTexts[] = {"no error",
+                                       "no driver",
+                                       "invalid configuration argument",
+                                       "invalid device ordinal",
+                                       "invalid resource handle",
+                                       "no kernel image"};
   return error == cudaErrorLaunchFailure ? last_fault : kTexts[error];
 }
 
@@ -42,6 +47,14 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr, int) {
   return cudaSuccess;
 }
 
+cudaError_t cudaGetLastError() { return cudaSuccess; }
+
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes*, void (*)()) {
+  return current_device == kOldDevice ? cudaErrorNoKernelImageForDevice : cudaSuccess;
+}
+
+int64_t emulator::launches = 0;
+
 cudaError_t emulator::launch(const cudaLaunchConfig_t& config, Work work) {
   auto& shared = opspec::cuda::shared_memory;
   const unsigned blocks = config.gridDim.x, threads = config.blockDim.x;
@@ -53,6 +66,7 @@ cudaError_t emulator::launch(const cudaLaunchConfig_t& config, Work work) {
   if (stream != 0 && stream != current_device + 1) return cudaErrorInvalidResourceHandle;
   ASAN_POISON_MEMORY_REGION(shared, sizeof shared);
   ASAN_UNPOISON_MEMORY_REGION(shared, config.dynamicSmemBytes);
+  ++launches;
   gridDim.x = blocks;
   for (unsigned block : in_order(blocks)) {
     blockIdx.x = block;

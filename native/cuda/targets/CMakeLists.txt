@@ -1,5 +1,6 @@
 # The kernels compiled for the real chips, with spills and every other warning as errors.
 set(OPSPEC_WERROR ON)
+set(OPSPEC_CUDA_ARCHS 75 80 90)
 opspec_add_cuda(AUTO)
 if(NOT TARGET opspec_cuda)
   return()

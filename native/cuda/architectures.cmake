@@ -1,0 +1,42 @@
+# Which GPUs get machine code. Any other from sm_75 on runs PTX, which its driver compiles.
+
+# Those that OPSPEC_CUDA_ARCHS lists, as in "75 80 90", or else those of this machine.
+function(opspec_cuda_architectures result)
+  set(asked "${OPSPEC_CUDA_ARCHS}")
+  if(NOT asked)
+    set(asked "$ENV{OPSPEC_CUDA_ARCHS}")
+  endif()
+  set(listed "${asked}")
+  if(NOT asked)
+    execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
+                    OUTPUT_VARIABLE listed ERROR_QUIET TIMEOUT 20)
+  endif()
+  execute_process(COMMAND "${CMAKE_CUDA_COMPILER}" --list-gpu-code OUTPUT_VARIABLE known)
+  string(REGEX REPLACE "sm_|\\." "" listed "${listed}")
+  string(REGEX MATCHALL "[^ ,;\r\n]+" listed "${listed}")
+  string(REGEX MATCHALL "[0-9]+" known "${known}")
+  set(chosen "")
+  foreach(architecture IN LISTS listed)
+    if(architecture IN_LIST known AND architecture GREATER_EQUAL 75)
+      list(APPEND chosen ${architecture})
+    elseif(asked)
+      message(FATAL_ERROR "OPSPEC_CUDA_ARCHS takes numbers from 75 on that nvcc knows, such as "
+                          "\"75 80 90\"; got '${architecture}'")
+    endif()
+  endforeach()
+  list(REMOVE_DUPLICATES chosen)
+  set(${result} "${chosen}" PARENT_SCOPE)
+endfunction()
+
+function(opspec_gencode_flags result)
+  set(flags -gencode=arch=compute_75,code=compute_75)
+  foreach(architecture IN LISTS ARGN)
+    # Chips from sm_80 on convert bfloat16 in hardware. They share one pass over the source.
+    if(architecture LESS 80)
+      list(APPEND flags -gencode=arch=compute_75,code=sm_${architecture})
+    else()
+      list(APPEND flags -gencode=arch=compute_80,code=sm_${architecture})
+    endif()
+  endforeach()
+  set(${result} "${flags}" PARENT_SCOPE)
+endfunction()
