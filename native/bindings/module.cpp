@@ -1,4 +1,5 @@
 // opspec_native._native. Its stub, _native.pyi, documents each function.
+#include <dlfcn.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
@@ -6,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "bindings/calls.h"
+#include "bindings/plans.h"
 #include "bindings/tensors.h"
 #include "bindings/xla.h"
 #include "common/api.h"
@@ -21,19 +24,6 @@ namespace {
 
 using Objects = std::vector<py::object>;
 
-OpspecCall start_call(const std::string& kernel, const std::vector<int64_t>& ints,
-                      const std::vector<double>& floats, int64_t skip) {
-  OpspecCall call{};
-  call.kernel = kernel.c_str();
-  call.ints = ints.data();
-  call.int_count = ints.size();
-  call.floats = floats.data();
-  call.float_count = floats.size();
-  call.skip = skip;
-  call.device_index = -1;
-  return call;
-}
-
 template <size_t kSlots, class View>
 void fill_slots(const Objects& objects, OpspecTensor (&slots)[kSlots], View view) {
   if (objects.size() > kSlots) throw py::value_error("too many tensors for a native kernel");
@@ -42,18 +32,10 @@ void fill_slots(const Objects& objects, OpspecTensor (&slots)[kSlots], View view
   }
 }
 
-void raise_unless_ok(OpspecStatus status, const OpspecCall& call) {
-  if (status == OPSPEC_OK) return;
-  PyErr_SetString(status == OPSPEC_INVALID     ? PyExc_ValueError
-                  : status == OPSPEC_NO_MEMORY ? PyExc_MemoryError
-                                               : PyExc_RuntimeError,
-                  call.message);
-  throw py::error_already_set();
-}
-
 void run(const std::string& kernel, const std::vector<int64_t>& ints,
          const std::vector<double>& floats, int64_t skip, const Objects& inputs,
-         const Objects& outputs, const py::object& scratch, uintptr_t stream) {
+         const Objects& outputs, const py::object& scratch, uintptr_t stream,
+         const cpu::OpenMp* threads) {
   OpspecCall call = start_call(kernel, ints, floats, skip);
   std::optional<Placement> common;
   const auto view = [&common](bool written) {
@@ -78,12 +60,7 @@ void run(const std::string& kernel, const std::vector<int64_t>& ints,
     call.device_index = common->index;
   }
   call.stream = reinterpret_cast<void*>(stream);
-  OpspecStatus status;
-  {
-    const py::gil_scoped_release release;
-    status = kApi.run(&call);
-  }
-  raise_unless_ok(status, call);
+  finish_call(call, threads);
 }
 
 int64_t scratch_bytes(const std::string& kernel, const std::vector<int64_t>& ints,
@@ -95,6 +72,25 @@ int64_t scratch_bytes(const std::string& kernel, const std::vector<int64_t>& int
   fill_slots(inputs, call.inputs, view_spec);
   raise_unless_ok(kApi.describe(&call), call);
   return call.scratch_bytes;
+}
+
+// Looks where the loader did for that library: in the global scope, then among its dependencies.
+std::optional<cpu::OpenMp> openmp_of(const std::string& library) {
+  void* const loaded = dlopen(library.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+  if (!loaded) return std::nullopt;
+  for (void* scope : {static_cast<void*>(RTLD_DEFAULT), loaded}) {
+    cpu::OpenMp runtime;
+    const auto find = [scope](auto& function, const char* name) {
+      function = reinterpret_cast<std::decay_t<decltype(function)>>(dlsym(scope, name));
+      return function != nullptr;
+    };
+    if (find(runtime.parallel, "GOMP_parallel") &&
+        find(runtime.max_threads, "omp_get_max_threads") &&
+        find(runtime.thread_number, "omp_get_thread_num")) {
+      return runtime;
+    }
+  }
+  return std::nullopt;
 }
 
 py::dict xla_handlers() {
@@ -111,9 +107,12 @@ py::dict xla_handlers() {
 
 PYBIND11_MODULE(_native, module) {
   using namespace opspec;
+  py::class_<cpu::OpenMp>(module, "OpenMp");
   module.def("run", run, py::arg("kernel"), py::arg("ints"), py::arg("floats"), py::arg("skip"),
              py::arg("inputs"), py::arg("outputs"), py::arg("scratch") = py::none(),
-             py::arg("stream") = 0);
+             py::arg("stream") = 0, py::arg("threads") = nullptr);
+  module.def("openmp_of", openmp_of);
+  define_plans(module);
   module.def("scratch_bytes", scratch_bytes);
   module.def("api_address", [] { return reinterpret_cast<uintptr_t>(&kApi); });
   module.def("xla_handlers", xla_handlers);
@@ -124,7 +123,9 @@ PYBIND11_MODULE(_native, module) {
   module.def("set_thread_count", cpu::set_thread_count);
 #ifdef OPSPEC_WITH_CUDA
   module.def("cuda_status", cuda::status);
+  module.def("cuda_obstacle", cuda::obstacle);
 #else
   module.def("cuda_status", [] { return "not built"; });
+  module.def("cuda_obstacle", [](int) { return "the CUDA kernels were not built"; });
 #endif
 }

@@ -13,15 +13,12 @@ namespace py = pybind11;
 namespace opspec {
 namespace {
 
-// The start of what a capsule named "dltensor" points to, as the DLPack standard lays it out.
-struct PackedTensor {
-  char* data;
-  int32_t device_type, device_index;
-  int32_t rank;
-  uint8_t type_code, bits;
-  uint16_t lanes;
-  const int64_t *shape, *strides;
-  uint64_t byte_offset;
+// What a capsule named "dlpack_exchange_api" points to, in version 1 of the DLPack standard.
+struct ExchangeTable {
+  uint32_t major, minor;
+  const ExchangeTable* older;
+  void* unused[3];
+  Exporter exporter;
 };
 
 template <class Extent>
@@ -65,12 +62,28 @@ Placement view_array(const py::array& array, bool written, OpspecTensor& tensor)
   return {OPSPEC_CPU, -1};
 }
 
-Placement view_capsule(const PackedTensor& packed, OpspecTensor& tensor) {
+OpspecDtype dtype_of(const PackedTensor& packed) {
   static const char* const kFamilies[] = {"int", "uint", "float", "opaque", "bfloat"};
+  if (packed.type_code == 2 && packed.lanes == 1 && packed.bits == 32) return OPSPEC_FLOAT32;
   const std::string family = packed.type_code < 5 && packed.lanes == 1
                                  ? kFamilies[packed.type_code]
                                  : "code " + std::to_string(packed.type_code) + " of bits ";
-  tensor.dtype = dtype_named(family + std::to_string(packed.bits));
+  return dtype_named(family + std::to_string(packed.bits));
+}
+
+}  // namespace
+
+Exporter exporter_of(py::handle type) {
+  constexpr const char* kName = "dlpack_exchange_api";
+  const py::object capsule = py::getattr(type, "__dlpack_c_exchange_api__", py::none());
+  if (!PyCapsule_IsValid(capsule.ptr(), kName)) return nullptr;
+  auto* table = static_cast<const ExchangeTable*>(PyCapsule_GetPointer(capsule.ptr(), kName));
+  while (table && table->major != 1) table = table->older;
+  return table ? table->exporter : nullptr;
+}
+
+Placement view_packed(const PackedTensor& packed, OpspecTensor& tensor) {
+  tensor.dtype = dtype_of(packed);
   set_shape(tensor, packed.shape, packed.rank);
   require_dense(tensor, packed.strides, 1);
   tensor.data = packed.data ? packed.data + packed.byte_offset : nullptr;
@@ -81,12 +94,10 @@ Placement view_capsule(const PackedTensor& packed, OpspecTensor& tensor) {
                         std::to_string(packed.device_type));
 }
 
-}  // namespace
-
 Placement view_tensor(py::handle object, bool written, OpspecTensor& tensor) {
   if (PyCapsule_IsValid(object.ptr(), "dltensor")) {
-    return view_capsule(*static_cast<PackedTensor*>(PyCapsule_GetPointer(object.ptr(), "dltensor")),
-                        tensor);
+    return view_packed(*static_cast<PackedTensor*>(PyCapsule_GetPointer(object.ptr(), "dltensor")),
+                       tensor);
   }
   if (py::isinstance<py::array>(object)) {
     return view_array(py::reinterpret_borrow<py::array>(object), written, tensor);

@@ -8,6 +8,8 @@
 #include <cfenv>
 #include <chrono>
 #include <condition_variable>
+#include <cstdio>
+#include <cstring>
 #include <exception>
 #include <mutex>
 #include <stdexcept>
@@ -37,42 +39,87 @@ void spin_briefly(Ready ready) {
   }
 }
 
-struct Job {
-  std::int64_t count, grain;
-  RangeTask task;
-  const void* closure;
-  int helpers;
-  std::fenv_t environment{};  // Workers flush subnormals exactly if the caller does.
-  std::atomic<std::int64_t> next{0};
-  std::atomic<bool> failed{false};
-  std::exception_ptr error{};
+// Set on a thread while it runs a task, whose own loops then stay on that thread.
+thread_local bool in_task = false;
 
-  void work() {
-    try {
-      for (std::int64_t begin; (begin = next.fetch_add(grain)) < count;) {
-        task(closure, begin, std::min(begin + grain, count));
-      }
-    } catch (...) {
-      if (!failed.exchange(true)) error = std::current_exception();
-      next = count;
+// Each member of a team starts on a share of its own, the same in every loop, so that a tensor
+// stays in the caches of the cores that wrote it. A member that has finished helps with the other
+// shares.
+class Job {
+ public:
+  Job(std::int64_t count, std::int64_t grain, RangeTask task, const void* closure, int members)
+      : count_(count), grain_(grain), task_(task), closure_(closure), members_(members) {
+    std::fegetenv(&environment_);
+    const std::int64_t pieces = (count - 1) / grain + 1;
+    for (int i = 0; i < share_count(); ++i) {
+      shares_[i].next.store(pieces * i / share_count(), std::memory_order_relaxed);
+      shares_[i].end = pieces * (i + 1) / share_count();
     }
   }
+
+  int members() const { return members_; }
+
+  void work(int member) {
+    in_task = true;
+    try {
+      for (int i = 0; i < share_count(); ++i) finish(shares_[(member + i) % share_count()]);
+    } catch (...) {
+      if (!failed_.exchange(true)) error_ = std::current_exception();
+    }
+    in_task = false;
+  }
+
+  // On another thread, which must round and flush subnormals as the caller does.
+  void help(int member) {
+    std::fenv_t own;
+    std::fegetenv(&own);
+    std::fesetenv(&environment_);
+    work(member);
+    std::fesetenv(&own);
+  }
+
+  void rethrow() const {
+    if (error_) std::rethrow_exception(error_);
+  }
+
+ private:
+  static constexpr int kMaxShares = 64;
+  struct alignas(64) Share {
+    std::atomic<std::int64_t> next;
+    std::int64_t end;
+  };
+
+  int share_count() const { return std::min(members_, kMaxShares); }
+
+  void finish(Share& share) {
+    for (std::int64_t piece; !failed_ && (piece = share.next.fetch_add(1)) < share.end;) {
+      task_(closure_, piece * grain_, std::min((piece + 1) * grain_, count_));
+    }
+  }
+
+  const std::int64_t count_, grain_;
+  const RangeTask task_;
+  const void* const closure_;
+  const int members_;
+  std::fenv_t environment_;
+  std::atomic<bool> failed_{false};
+  std::exception_ptr error_;
+  Share shares_[kMaxShares];
 };
 
 class Pool {
  public:
   void run(Job& job) {
     const std::unique_lock<std::mutex> owner(owner_, std::try_to_lock);
-    if (!owner) return job.work();
-    std::fegetenv(&job.environment);
-    grow(job.helpers);
+    if (!owner) return job.work(0);
+    grow(job.members() - 1);
     {
       const std::lock_guard<std::mutex> lock(mutex_);
       job_ = &job;
       ++generation_;
     }
     posted_.notify_all();
-    job.work();
+    job.work(0);
     // Workers that have not joined by now never will, so a busy machine cannot hold the job up.
     std::unique_lock<std::mutex> lock(mutex_);
     job_ = nullptr;
@@ -100,11 +147,10 @@ class Pool {
       posted_.wait(lock, posted);
       seen = generation_;
       Job* job = job_;
-      if (!job || id >= job->helpers) continue;
+      if (!job || id + 1 >= job->members()) continue;
       ++active_;
       lock.unlock();
-      std::fesetenv(&job->environment);
-      job->work();
+      job->help(id + 1);
       lock.lock();
       if (--active_ == 0) finished_.notify_one();
       lock.unlock();
@@ -122,13 +168,52 @@ class Pool {
 
 std::atomic<int> threads{usable_cpus()};
 
+// OpenMP waits for ever for workers that a fork left behind. Only Linux can tell whether this
+// process was forked before it loaded us.
+bool may_be_forked() {
+  std::FILE* file = std::fopen("/proc/self/stat", "r");
+  if (!file) return true;
+  char line[1024] = {};
+  const bool read = std::fread(line, 1, sizeof line - 1, file) > 0;
+  std::fclose(file);
+  const char* after_name = read ? std::strrchr(line, ')') : nullptr;
+  constexpr unsigned kForkedWithoutExec = 0x40;
+  unsigned flags;
+  return !after_name || std::sscanf(after_name, ") %*c %*d %*d %*d %*d %*d %u", &flags) != 1 ||
+         flags == 0 || (flags & kForkedWithoutExec);
+}
+
+bool forked = may_be_forked();
+thread_local const OpenMp* borrowed = nullptr;
+
+// The whole team is always asked for, as GNU's runtime ends the workers that a region leaves out.
+void run_on(const OpenMp& runtime, Job& job) {
+  struct Region {
+    const OpenMp& runtime;
+    Job& job;
+  } region{runtime, job};
+  const auto body = [](void* data) {
+    const Region& own = *static_cast<Region*>(data);
+    const int member = own.runtime.thread_number();
+    if (member == 0) return own.job.work(0);
+    if (member < own.job.members()) own.job.help(member);
+  };
+  runtime.parallel(body, &region, 0, 0);
+}
+
 // Never destroyed: workers outlive static destructors, and a child inherits locks without owners.
 Pool* pool = [] {
-  pthread_atfork(nullptr, nullptr, [] { pool = new Pool; });
+  pthread_atfork(nullptr, nullptr, [] {
+    forked = true;
+    pool = new Pool;
+  });
   return new Pool;
 }();
 
 }  // namespace
+
+BorrowedThreads::BorrowedThreads(const OpenMp* runtime) { borrowed = forked ? nullptr : runtime; }
+BorrowedThreads::~BorrowedThreads() { borrowed = nullptr; }
 
 int thread_count() { return threads; }
 
@@ -143,10 +228,14 @@ void set_thread_count(int count) {
 void run_in_parallel(std::int64_t count, std::int64_t grain, RangeTask task, const void* closure) {
   if (count <= 0) return;
   const auto helpers = static_cast<int>(std::min<std::int64_t>(threads - 1, (count - 1) / grain));
-  if (helpers == 0) return task(closure, 0, count);
-  Job job{count, grain, task, closure, helpers};
-  pool->run(job);
-  if (job.error) std::rethrow_exception(job.error);
+  if (helpers == 0 || in_task) return task(closure, 0, count);
+  Job job(count, grain, task, closure, helpers + 1);
+  if (borrowed && borrowed->max_threads() >= threads) {
+    run_on(*borrowed, job);
+  } else {
+    pool->run(job);
+  }
+  job.rethrow();
 }
 
 }  // namespace opspec::cpu

@@ -1,4 +1,42 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
+
+# For one tensor: a function that gives it, and the order in which to read its axes, if any.
+_Slot = tuple[Callable[..., Any] | None, Sequence[int]]
+
+class OpenMp:
+    """A framework's threads, for kernels to borrow."""
+
+def openmp_of(library: str) -> OpenMp | None:
+    """The OpenMP runtime that a loaded library uses."""
+
+class Reader:
+    """Reads tensors of exactly these types through DLPack's C interface, but no odd one."""
+
+    def __init__(self, types: Sequence[type], is_odd: Callable[[Any], bool] | None, /) -> None: ...
+    def fingerprint(self, tensors: tuple[Any, ...], settings: object, /) -> bytes | None:
+        """Equal for calls that differ only in their tensors' elements and addresses.
+
+        None if a tensor is not plain or is empty, or if the settings are not plain Python data.
+        """
+
+class Plan:
+    """A CPU call, with a function to copy each input that is not dense and to make each output."""
+
+    def __init__(
+        self,
+        reader: Reader,
+        kernel: str,
+        ints: Sequence[int],
+        floats: Sequence[float],
+        skip: int,
+        inputs: Sequence[_Slot],
+        outputs: Sequence[_Slot],
+        threads: OpenMp | None,
+        /,
+    ) -> None: ...
+    def run(self, inputs: tuple[Any, ...], into: Any, /) -> list[Any]:
+        """The outputs, after the checks of `run`. The first is `into`, unless that is None."""
 
 def run(
     kernel: str,
@@ -9,6 +47,7 @@ def run(
     outputs: Sequence[object],
     scratch: object = None,
     stream: int = 0,
+    threads: OpenMp | None = None,
 ) -> None:
     """Check and run a kernel. Tensors are dense NumPy arrays or DLPack capsules, or None."""
 
@@ -34,3 +73,5 @@ def set_target(name: str) -> None: ...
 def thread_count() -> int: ...
 def set_thread_count(count: int) -> None: ...
 def cuda_status() -> str: ...
+def cuda_obstacle(index: int) -> str:
+    """Why this GPU cannot run the kernels, or "". Like `cuda_status`, it starts the driver."""
