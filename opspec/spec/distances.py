@@ -1,14 +1,10 @@
-"""How far apart two whole tensors are, and how far rounding may put them."""
+"""How far apart two whole tensors are."""
 
 import math
 
 import numpy as np
 
-from opspec.spec.dtypes import FORMATS, Array
-
-# Correct runs differ by a few times the measured noise; the tail of that ratio is long.
-_MARGIN = 1024
-_FLOAT64_FLOOR = 1e-9
+from opspec.spec.dtypes import Array
 
 
 def same_bits(first: Array, second: Array) -> bool:
@@ -36,14 +32,3 @@ def distance(first: Array, second: Array) -> float:
             agree = (first == second) | (np.isnan(first) & np.isnan(second))
             gap = np.where(agree, 0.0, np.where(np.isnan(gap), np.inf, gap))
         return float(np.linalg.norm(gap.ravel()))
-
-
-def allowance(dtype: str, size: float, noise: float) -> float:
-    """How far two correct runs in `dtype` may lie apart, on a tensor whose norm is `size`.
-
-    `noise` is the distance between a float32 and a float64 run. Rounding errors scale with the
-    unit roundoff, so it measures the tensor's conditioning, even where the true value is zero.
-    """
-    single = FORMATS["float32"].u
-    scaled = _MARGIN * max(noise, single * size) * FORMATS[dtype].u / single
-    return scaled + _FLOAT64_FLOOR * size + FORMATS[dtype].tiny

@@ -183,3 +183,45 @@ def test_correct_backends_pass(seed):
     report = run_tiny("torch", "paddle", "native", settings=settings, modes=["eager"])
     assert [pair.status for pair in report.comparisons] == ["pass"] * 5
     assert report.comparisons[-1].against == "torch eager"
+
+
+def wrong_unwatched(tensor, factor, dtype):
+    """A run in which one gradient is wrong, but not in float64 and not when watched."""
+
+    class Unwatched(Autodiff):
+        def value_and_grad(self, function):
+            def differentiated(parameters, *others):
+                result, gradients = value_and_grad(self, function)(parameters, *others)
+                if len(parameters) < len(WEIGHTS) and gradients[tensor].dtype != np.float64:
+                    gradients[tensor] *= gradients[tensor].dtype.type(factor)
+                return result, gradients
+
+            return differentiated
+
+    return run_tiny(Unwatched, settings={"dtype": dtype}, modes=["eager"])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "tensor", "factor"),
+    [("float32", "weight", 1.01), ("bfloat16", "bias", 2), ("mixed", "bias", 2)],
+)
+def test_an_unwatched_gradient_is_judged_in_the_trained_dtype(dtype, tensor, factor):
+    fault = first_fault(wrong_unwatched(f"fc.{tensor}", factor, dtype))
+    assert (fault.layer, fault.tensor) == ("fc", f"grad_{tensor}")
+    assert "with nothing watched" in fault.detail
+
+
+def test_a_suspect_gradient_that_rounding_may_swamp_is_undecided():
+    report = wrong_unwatched("conv1.weight", 8, "bfloat16")
+    assert (report.status, report.undecided) == ("unsupported", True)
+    assert "conv1.grad_weight" in report.comparisons[0].notes[0]
+
+
+def test_only_a_backend_that_compiles_each_shape_gets_the_shallow_default():
+    class Compiling(OnlyRelu):
+        compiles_shapes = True
+
+    settings = {name: value for name, value in TINY.items() if name != "depth"}
+    for backend, depth in ((Compiling, 18), (OnlyRelu, 50)):
+        report = run_here({"mine": opspec.Ops(backend())}, Request(settings))
+        assert (report.settings.depth, "--depth 50" in str(report.notes)) == (depth, depth == 18)

@@ -34,7 +34,9 @@ def resnet(
             metavar="[BACKEND]...", help="Default: torch, paddle and jax, if installed."
         ),
     ] = None,
-    depth: Annotated[int | None, _option("18, 34, 50 (the default), 101 or 152.")] = None,
+    depth: Annotated[
+        int | None, _option("18, 34, 50, 101 or 152. Default: 50; jax alone, 18.")
+    ] = None,
     width: Annotated[int | None, _option("Channels of the first stage. Default: 64.")] = None,
     batch: Annotated[int | None, _option("Images in a batch. Default: 4.")] = None,
     size: Annotated[int | None, _option("Height and width of an image. Default: 64.")] = None,

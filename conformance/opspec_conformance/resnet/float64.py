@@ -1,18 +1,21 @@
 """One whole step in float64, for wiring faults that a layer-by-layer check cannot see."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import opspec
-from opspec.spec.distances import allowance, distance, norm
+from opspec.spec.distances import distance, norm
+from opspec.spec.dtypes import FORMATS
+from opspec_conformance.resnet import health
+from opspec_conformance.resnet.bounded import bound_faults
 from opspec_conformance.resnet.data import Batch
-from opspec_conformance.resnet.health import fault_at
-from opspec_conformance.resnet.network import Network
+from opspec_conformance.resnet.network import Network, split_name
 from opspec_conformance.resnet.results import EVAL, FLOAT64, Comparison, Fault, Step
 from opspec_conformance.resnet.settings import Settings
 from opspec_conformance.resnet.training import Results, State, Trainer
 
 Probe = dict[Step, Results]
-Noise = dict[tuple[Step, tuple[str, str]], float]
+# No training is wider than float32, which cannot hold a difference of this share of a value.
+_NEGLIGIBLE = FORMATS["float32"].u / 64
 
 
 class WholeStep:
@@ -22,55 +25,59 @@ class WholeStep:
         self.network, self.settings, self.state, self.batch = network, settings, state, batch
         self.known_reference: Probe = {}
 
-    def inputs(self, dtype: str) -> tuple[State, Batch]:
-        return self.state.astype(dtype), self.batch._replace(images=self.batch.images.astype(dtype))
+    def inputs(self) -> tuple[State, Batch]:
+        images = self.batch.images.astype("float64")
+        return self.state.astype("float64"), self.batch._replace(images=images)
 
-    def probe(self, trainer: Trainer, dtype: str) -> Probe:
-        state, batch = self.inputs(dtype)
-        step = trainer.step(state, batch, self.settings.rate(1))
-        return {1: step.results, EVAL: trainer.evaluate(state, batch).results}
+    def probe(self, trainer: Trainer) -> tuple[Probe, Iterator[Fault]]:
+        """All that comes before the update, and the faults of the update itself."""
+        state, batch = self.inputs()
+        stepped = trainer.step(state, batch, self.settings.rate(1))
+        updated = {split_name(x + ending) for x in state.parameters for ending in ("", "_velocity")}
+        results = {key: x for key, x in stepped.results.items() if key not in updated}
+        probe = {1: results, EVAL: trainer.evaluate(state, batch).results}
+        return probe, health.update_faults(trainer, state, stepped, 1)
 
     @property
     def reference(self) -> Probe:
         if not self.known_reference:
             trainer = Trainer(opspec.load("numpy"), self.network, self.settings, None)
-            self.known_reference = self.probe(trainer, "float64")
+            self.known_reference = self.probe(trainer)[0]
         return self.known_reference
 
-    def noise(self, single: Probe, expected: Probe) -> Noise:
-        """How far float32 rounding moves each result, which tells how well conditioned it is."""
-        return {
-            (step, key): distance(value, expected[step][key])
-            for step, results in single.items()
-            for key, value in results.items()
-        }
-
-    def compare(
-        self,
-        pair: Comparison,
-        actual: Probe,
-        expected: Probe,
-        noise: Noise,
+    def faults(
+        self, pair: Comparison, actual: Probe, expected: Probe, accuracy: Sequence[str]
     ) -> Iterator[Fault]:
-        """The first result that is further off than rounding in its dtype can explain."""
+        """The propagated bound is costly, so it is asked only where a difference could matter."""
+        gaps = record_gaps(pair, actual, expected)
         for step, results in actual.items():
-            for key, value in results.items():
-                dtype, size = value.dtype.name, norm(expected[step][key])
-                gap = distance(value, expected[step][key])
-                if dtype == "float64":
-                    pair.used(FLOAT64, 1)
-                    pair.float64_error = max(pair.float64_error or 0.0, gap / (size or 1.0))
-                elif key == ("loss", "y"):
-                    break  # one flipped ReLU moves a float32 gradient by percents
-                if not gap <= (allowed := allowance(dtype, size, noise[step, key])):
-                    detail = (
-                        f"off by {gap / (size or 1.0):.2g} of its norm in {dtype}, where rounding "
-                        f"explains {allowed / (size or 1.0):.2g}"
-                    )
-                    yield fault_at(self.network, key, FLOAT64, step, detail, WIRING)
-                    return
+            exact, centres = self.reference[step], expected[step]
+            doubtful = {
+                key: x if centres[key] is exact[key] else x - centres[key] + exact[key]
+                for key, x in results.items()
+                if not gaps[step, key] <= _NEGLIGIBLE
+            }
+            yield from bound_faults(pair, self.network, *self.inputs(), step, doubtful, accuracy)
+            pair.used(FLOAT64, len(results) - len(doubtful))
 
 
-WIRING = (
-    "the wiring or a whole-graph rewrite, at or before this layer: each op is right when watched"
-)
+def agree(actual: Probe, expected: Probe) -> bool:
+    return all(gap <= _NEGLIGIBLE for gap in _gaps(actual, expected).values())
+
+
+Gaps = dict[tuple[Step, tuple[str, str]], float]
+
+
+def record_gaps(pair: Comparison, actual: Probe, expected: Probe) -> Gaps:
+    gaps = _gaps(actual, expected)
+    pair.float64_error = max(gaps.values(), default=None)
+    return gaps
+
+
+def _gaps(actual: Probe, expected: Probe) -> Gaps:
+    """Each result's distance, as a share of the expected norm."""
+    return {
+        (step, key): distance(value, expected[step][key]) / (norm(expected[step][key]) or 1.0)
+        for step, results in actual.items()
+        for key, value in results.items()
+    }

@@ -13,7 +13,7 @@ from opspec.spec.dtypes import Array
 from opspec_conformance.engine.execute import graph_modes
 from opspec_conformance.resnet.baseline import Fingerprint
 from opspec_conformance.resnet.data import read_dataset
-from opspec_conformance.resnet.float64 import Noise, Probe
+from opspec_conformance.resnet.float64 import Probe
 from opspec_conformance.resnet.partial import Completed, trains_alone
 from opspec_conformance.resnet.regression import Experiment, Regression
 from opspec_conformance.resnet.results import EVAL, Comparison, Step, Training
@@ -32,7 +32,7 @@ class Trained:
     comparisons: list[Comparison]
     fingerprints: dict[str, Fingerprint]
     mode: str  # the first that passed the float64 step, or else the eager one
-    noise: Noise | None  # None unless a mode passed the float64 step
+    passed_float64: bool
     probe: Probe = field(default_factory=dict)  # that mode's, once it is taken from the worker
     # Its results that an accepted cause moves.
     moved: set[tuple[Step, tuple[str, str]]] = field(default_factory=set)
@@ -53,8 +53,8 @@ def train(
     mode, host.kept[OWN] = regression.float64 or (regression.eager.trainer.name, {})
     host.kept[REFERENCE] = experiment.whole_step.known_reference
     prints = {lane.trainer.name: lane.fingerprint for lane in regression.lanes}
-    noise = regression.noise if regression.float64 else None
-    return Trained(training, regression.comparisons, prints, mode, noise, moved=regression.moved)
+    passed = regression.float64 is not None
+    return Trained(training, regression.comparisons, prints, mode, passed, moved=regression.moved)
 
 
 def _regression(experiment: Experiment, name: str, ops: Ops, modes: list[str]) -> Regression:

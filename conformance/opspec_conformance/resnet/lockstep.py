@@ -16,10 +16,10 @@ from opspec_conformance.engine.assess import Assessor
 from opspec_conformance.engine.cores import usable_cores
 from opspec_conformance.engine.outcome import Outcome, Status
 from opspec_conformance.resnet.data import Batch
-from opspec_conformance.resnet.network import Layer, tap_name
+from opspec_conformance.resnet.network import Layer, split_name, tap_name
 from opspec_conformance.resnet.partial import Completed
 from opspec_conformance.resnet.results import EVAL, LOCK_STEP, Comparison, Fault, Step
-from opspec_conformance.resnet.training import Arrays, State, Stepped, Trainer, Watched
+from opspec_conformance.resnet.training import Arrays, Results, State, Stepped, Trainer, Watched
 
 # Layers are judged side by side. Each takes a few dozen float64 copies of its tensors.
 _MOST_THREADS = 4
@@ -89,11 +89,27 @@ class LockStep:
 
     def reproduces(self, stepped: Stepped) -> bool:
         """Whether the pass gave the same values with nothing watched."""
-        trace = self.trace
-        pairs = [(trace.outputs["fc"], stepped.results["fc", "y"])]
-        pairs += [(trace.gradients[name], value) for name, value in stepped.gradients.items()]
-        pairs += [(trace.statistics[name], x) for name, x in stepped.state.statistics.items()]
-        return all(np.array_equal(*pair) for pair in pairs)
+        return all(np.array_equal(x, stepped.results[key]) for key, x in self.results.items())
+
+    @property
+    def results(self) -> Results:
+        """Those that a pass with nothing watched has too."""
+        results = self._statistics | {(x, "y"): self.trace.outputs[x] for x in ("fc", "loss")}
+        for name in self.state.parameters if self.training else ():
+            layer, tensor = split_name(name)
+            results[layer, gradient_name(tensor)] = self.trace.gradients[name]
+        return results
+
+    @property
+    def moved(self) -> Results:
+        """The results that an accepted cause moves. Once judged, they stand for that cause."""
+        if not all(tensor in OPS[op].state for op, tensor in self.accepted):
+            return self.results
+        return self._statistics if self.accepted else {}
+
+    @property
+    def _statistics(self) -> Results:
+        return {split_name(name): x for name, x in self.trace.statistics.items() if self.training}
 
     def _fault(self, layer: Layer, tensor: str, detail: str, cause: str | None = None) -> Fault:
         return Fault(LOCK_STEP, self.step, detail, cause, layer.name, layer.op, tensor)

@@ -1,5 +1,6 @@
 """Train one backend in its modes side by side, with the strongest check that each pair allows."""
 
+import itertools
 import re
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -18,19 +19,20 @@ from opspec_conformance.engine.execute import RanEagerly
 from opspec_conformance.engine.outcome import Status
 from opspec_conformance.formats.casefile import save_call
 from opspec_conformance.resnet import health, results
-from opspec_conformance.resnet.accepted import follow
 from opspec_conformance.resnet.baseline import Fingerprint
+from opspec_conformance.resnet.bounded import WIRING, bound_faults
 from opspec_conformance.resnet.data import Batch, Dataset, make_batch
-from opspec_conformance.resnet.float64 import WIRING, Noise, Probe, WholeStep
+from opspec_conformance.resnet.float64 import Probe, WholeStep, agree
 from opspec_conformance.resnet.lockstep import Found, LockStep, likely_cause
 from opspec_conformance.resnet.network import Network, forward
 from opspec_conformance.resnet.partial import Completed
 from opspec_conformance.resnet.results import BIT_FOR_BIT, EVAL, Comparison, Fault, Stage, Step
 from opspec_conformance.resnet.settings import Settings
-from opspec_conformance.resnet.training import State, Stepped, Trainer
+from opspec_conformance.resnet.training import Results, State, Stepped, Trainer
 
 # Modes that promise eager's kernels, so that other bits need an explanation.
 _SAME_KERNELS = ("static", "to_static", "aot_eager", "export")
+_LATER_STEPS = "the later steps with nothing watched"
 
 
 @dataclass
@@ -110,12 +112,6 @@ class Regression:
                 with self._guard(lane, 1):
                     self._check_whole_step(lane)
             lane.pair.graph_proved = lane.trainer.graph_proved
-            if (
-                dtype := self.experiment.settings.activation_dtype
-            ) != "float32" and not lane.unchanged_by_watching:
-                lane.pair.not_checked.append(
-                    f"the {dtype} step with nothing watched, whose bits differ"
-                )
             if lane.running and not self.eager.running and lane is not self.eager:
                 lane.pair.not_checked.append(f"the steps after {self.eager.trainer.name} stopped")
 
@@ -126,7 +122,8 @@ class Regression:
 
     def _needs_float64(self, lane: _Lane) -> bool:
         def open_question(one: _Lane) -> bool:
-            return one.running and one.pair.status is Status.PASS and not one.identical
+            clean = one.pair.tensors > 0 and not one.pair.faults
+            return one.running and clean and not one.identical
 
         if lane is not self.eager:
             return open_question(lane)
@@ -170,8 +167,11 @@ class Regression:
         if not lane.pair.faults:
             if lock or stalled or not lane.running:
                 watched = LockStep(lane.trainer, lane.state, batch, step, self.experiment.accept)
-                lane.unchanged_by_watching &= watched.reproduces(stepped)
                 self._lock_step(lane, watched)
+                if not watched.reproduces(stepped):
+                    if not (lane.pair.faults or faults):
+                        self._check_unwatched(lane, stepped, watched)
+                    lane.unchanged_by_watching = False
             self._fail(lane, faults)
 
     def _compare(
@@ -239,62 +239,53 @@ class Regression:
             except OSError as error:
                 lane.pair.note(f"the case could not be saved: {error}")
 
-    @cached_property
-    def _single(self) -> Probe:
-        return self.experiment.whole_step.probe(self.eager.trainer, "float32")
+    def _check_unwatched(self, lane: _Lane, stepped: Stepped, watched: LockStep) -> None:
+        """Lock-step has passed, but on other bits than the real pass gave."""
+        pair, trainer = lane.pair, lane.trainer
+        if watched.training and not lane.unchanged_by_watching:
+            # The bound is costly, and each step runs the same program.
+            if _LATER_STEPS not in pair.not_checked:
+                pair.not_checked.append(_LATER_STEPS)
+            return
+        if moved := watched.moved:
+            pair.not_checked.append(
+                f"what an accepted cause moves {results.describe_step(watched.step)}, "
+                "with nothing watched"
+            )
+        own = {key: value for key, value in stepped.results.items() if key not in moved}
+        inputs = trainer.held(watched.state, watched.batch), watched.batch, watched.step
+        accuracy = trainer.ops.backend.accuracy
+        self._fail(
+            lane, bound_faults(pair, trainer.network, *inputs, own, accuracy, watched.results)
+        )
 
-    @cached_property
-    def noise(self) -> Noise:
-        whole = self.experiment.whole_step
-        return whole.noise(self._single, whole.reference)
-
-    def _expected(self, lane: _Lane, probe: Probe) -> Probe:
-        """The reference's whole step, or if that differs, what the accepted causes make of it."""
-        whole, accept = self.experiment.whole_step, self.experiment.accept
-        if not accept or not any(
-            whole.compare(replace(lane.pair, checks=[]), probe, whole.reference, self.noise)
-        ):
-            return whole.reference
-        passes = [
-            LockStep(lane.trainer, *whole.inputs("float64"), step, accept) for step in (1, EVAL)
-        ]
-        for watched in passes:
+    def _watch_in_float64(self, lane: _Lane) -> dict[Step, Results]:
+        """Lock-step names the op at fault, or tells what the accepted causes move."""
+        inputs, moved = self.experiment.whole_step.inputs(), {}
+        for step in (1, EVAL):
             if not lane.pair.faults:
+                watched = LockStep(lane.trainer, *inputs, step, self.experiment.accept)
                 self._lock_step(lane, watched)
-        return follow(whole, *passes)
+                moved[step] = watched.moved
+        return moved
 
     def _check_whole_step(self, lane: _Lane) -> None:
         whole, trainer, pair = self.experiment.whole_step, lane.trainer, lane.pair
         if lane is not self.eager and self.eager.pair.faults:
             pair.not_checked.append(f"the float64 step, as {pair.against} is itself at fault")
             return
-        wide = "float64" in trainer.ops.backend.dtypes
-        if not wide:
+        if "float64" not in trainer.ops.backend.dtypes:
             pair.not_checked.append("the float64 step, as the backend does not declare float64")
-            if pair.accepted and lane is not self.eager:
-                pair.not_checked.append("in the float32 step, what an accepted cause moves")
-        expected, noise = whole.reference, self.noise if wide or lane is not self.eager else {}
-        for dtype in ["float64"] * wide + ["float32"] * (lane is not self.eager):
-            probe = whole.probe(trainer, dtype)
-            if (
-                dtype == "float64"
-                and (expected := self._expected(lane, probe)) is not whole.reference
-            ):
-                noise = whole.noise(self._single, expected)
-            faults = list(whole.compare(pair, probe, expected, noise))
-            if faults and dtype == "float64" and expected is whole.reference:
-                self._lock_step(lane, LockStep(trainer, *whole.inputs(dtype), faults[0].step))
-            if pair.faults or faults:
-                self._fail(lane, [] if pair.faults else faults)
-                return
-            if dtype == "float64" and self.float64 is None:
-                self.float64 = trainer.name, probe
-                self.moved = {
-                    (step, key)
-                    for step, results in whole.reference.items()
-                    for key in results
-                    if expected[step][key] is not results[key]
-                }
+            return
+        probe, update_faults = whole.probe(trainer)
+        moved = {} if agree(probe, whole.reference) else self._watch_in_float64(lane)
+        expected = {step: exact | moved.get(step, {}) for step, exact in whole.reference.items()}
+        if not pair.faults:
+            faults = whole.faults(pair, probe, expected, trainer.ops.backend.accuracy)
+            self._fail(lane, list(itertools.islice(faults, 1)) or update_faults)
+        if not pair.faults and self.float64 is None:
+            self.float64 = trainer.name, probe
+            self.moved = {(step, key) for step in moved for key in moved[step]}
 
     def _fail(self, lane: _Lane, faults: Iterable[Fault]) -> None:
         lane.pair.faults.extend(faults)

@@ -23,7 +23,8 @@ _OTHERS_SHOWN = 4
 
 def _row(pair: Comparison) -> list[str]:
     share = "" if pair.worst_share is None else f"{pair.worst_share:.3g}"
-    checks, status = ", ".join(pair.checks), pair.status.replace("unsupported", "not checked")
+    checks = ", ".join(pair.checks)
+    status = pair.status.replace("unsupported", "undecided" if pair.undecided else "not checked")
     return [pair.backend, pair.mode, pair.against, checks, f"{pair.tensors:,}", share, status]
 
 
@@ -50,8 +51,10 @@ def _details(pair: Comparison) -> list[str]:
 
 def _verdict(report: ResNetReport) -> str:
     accepted = f" Accepted: {', '.join(report.accepted)}." if report.accepted else ""
-    cut_short = report.interrupted and report.status != "fail"
-    return ("Incomplete (interrupted)." if cut_short else _VERDICTS[report.status]) + accepted
+    verdict = _VERDICTS[report.status]
+    if report.status != "fail" and (report.interrupted or report.undecided):
+        verdict = "Incomplete (interrupted)." if report.interrupted else "Undecided."
+    return verdict + accepted
 
 
 def _summary(report: ResNetReport) -> list[str]:

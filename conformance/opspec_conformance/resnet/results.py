@@ -56,6 +56,7 @@ class Comparison:
     # The layers that needed each accepted cause, by its id.
     accepted: dict[str, list[str]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    undecided = False  # no field, and so not stored: the status and a note tell of it
 
     @property
     def title(self) -> str:
@@ -63,7 +64,9 @@ class Comparison:
 
     @property
     def status(self) -> Status:
-        return Status.FAIL if self.faults else Status.PASS if self.tensors else Status.UNSUPPORTED
+        if self.faults:
+            return Status.FAIL
+        return Status.PASS if self.tensors and not self.undecided else Status.UNSUPPORTED
 
     @property
     def worst_share(self) -> float | None:
@@ -130,14 +133,19 @@ class ResNetReport:
 
     @property
     def status(self) -> Status:
-        """Unsupported when the run was cut short, or nothing was checked on some backend."""
+        """Unsupported when the run was cut short or undecided, or some backend was not checked."""
         statuses = {(pair.backend, pair.status) for pair in self.comparisons}
         if any(status is Status.FAIL for _, status in statuses):
             return Status.FAIL
         if any(result.verdict == "fault" for result in self.baseline):
             return Status.FAIL
         checked = statuses and all((backend, Status.PASS) in statuses for backend, _ in statuses)
-        return Status.PASS if checked and not self.interrupted else Status.UNSUPPORTED
+        is_open = self.interrupted or self.undecided
+        return Status.PASS if checked and not is_open else Status.UNSUPPORTED
+
+    @property
+    def undecided(self) -> bool:
+        return any(pair.undecided for pair in self.comparisons)
 
     def to_json(self) -> dict[str, Any]:
         document: dict[str, Any] = {"kind": "resnet report", "format": FORMAT, **asdict(self)}

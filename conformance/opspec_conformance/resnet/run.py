@@ -21,10 +21,11 @@ from opspec_conformance.resnet.baseline import (
     read_baseline,
 )
 from opspec_conformance.resnet.data import read_dataset
-from opspec_conformance.resnet.float64 import Probe, WholeStep
+from opspec_conformance.resnet.float64 import Probe, record_gaps
 from opspec_conformance.resnet.network import Network
 from opspec_conformance.resnet.regression import Experiment
 from opspec_conformance.resnet.results import (
+    FLOAT64,
     REFERENCE,
     Comparison,
     Fault,
@@ -38,6 +39,8 @@ from opspec_conformance.workers.target import Profile
 from opspec_conformance.workers.worker import Lost, Worker
 
 _ON_REQUEST = ("inductor",)
+# Compiling a ResNet-50 op by op and as six graphs takes minutes.
+_DEPTH_IF_COMPILED = 18
 
 ShowProgress = Callable[[str, int, int], None]
 
@@ -66,12 +69,20 @@ def run(
     old = read_baseline(request.baseline) if request.baseline else None
     profiles = {name: worker.start() for name, worker in backends.items()}
     modes = _choose_modes(profiles, request)
+    is_open = not (old or request.full or request.weights or "depth" in request.settings)
+    if shallow := is_open and all(profile.compiles_shapes for profile in profiles.values()):
+        request = replace(request, settings=request.settings | {"depth": _DEPTH_IF_COMPILED})
     experiment = prepare(request, old.settings if old else None)
     settings = experiment.settings
     for name, profile in profiles.items():
         for dtype in {"float32", settings.activation_dtype} - {*profile.dtypes}:
             raise InputError(f"the network trains in {dtype}, which {name} does not declare")
     report = ResNetReport(settings, request.weights or "seeded", str(request.data or "seeded"))
+    if shallow:
+        report.notes.append(
+            f"the depth is {settings.depth}, as each shape needs a compilation; "
+            "--depth 50 takes minutes"
+        )
     if experiment.dataset and (split := experiment.dataset.split):
         report.notes.append(f"the data is in splits, so only {split} was used")
     if experiment.dataset and (skipped := experiment.dataset.skipped):
@@ -100,8 +111,8 @@ def run(
                 )
                 report.baseline.append(change)
             if anchor is not None:
-                report.comparisons.append(_across(trained, anchor, experiment.whole_step))
-            if anchor is None or (anchor.noise is None and trained.noise is not None):
+                report.comparisons.append(_across(trained, anchor))
+            if anchor is None or (trained.passed_float64 and not anchor.passed_float64):
                 anchor = trained
             else:
                 trained.probe.clear()
@@ -222,22 +233,21 @@ def _lost(name: str, outcome: Outcome, stage: Stage | None) -> jobs.Trained:
         pair.not_checked.append("the rest, as the worker was lost")
         if pair.mode == stage.mode:
             pair.faults.append(Fault(outcome.status.value, stage.step, outcome.message))
-    return jobs.Trained(Training(name, {}, stage.losses), pairs, {}, stage.mode, None)
+    return jobs.Trained(Training(name, {}, stage.losses), pairs, {}, stage.mode, False)
 
 
-def _across(ours: jobs.Trained, theirs: jobs.Trained, whole: WholeStep) -> Comparison:
-    """Two backends' float32 runs drift apart, so only float64 can gate."""
+def _across(ours: jobs.Trained, theirs: jobs.Trained) -> Comparison:
+    """Two backends that each match the reference in float64 agree. This measures how nearly."""
     pair = Comparison(ours.training.backend, ours.mode, f"{theirs.training.backend} {theirs.mode}")
     losses = zip(ours.training.losses, theirs.training.losses, strict=False)
     pair.drift["loss"] = [abs(first - second) / (abs(second) or 1.0) for first, second in losses]
-    if ours.noise and theirs.noise:
-        noise = {key: value + theirs.noise[key] for key, value in ours.noise.items()}
+    if ours.passed_float64 and theirs.passed_float64:
         moved = ours.moved | theirs.moved
         shared = {
             step: {key: value for key, value in results.items() if (step, key) not in moved}
             for step, results in ours.probe.items()
         }
-        pair.faults += whole.compare(pair, shared, theirs.probe, noise)
+        pair.used(FLOAT64, len(record_gaps(pair, shared, theirs.probe)))
         if moved:
             pair.not_checked.append(f"{len(moved):,} results that an accepted cause moves")
     else:
