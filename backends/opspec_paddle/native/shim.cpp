@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "opspec_abi.h"
+#include "paddle/common/enforce.h"
 #include "paddle/extension.h"
 
 namespace {
@@ -26,6 +27,11 @@ const DataType kDtypes[] = {DataType::FLOAT32, DataType::FLOAT16, DataType::BFLO
 constexpr int kGradients = 3;
 
 const OpspecApi* api = nullptr;
+
+// Not PD_CHECK, whose exception aborts the process when a Program's executor meets it.
+void require(bool holds, const char* message) {
+  if (!holds) PADDLE_THROW(common::errors::InvalidArgument("%s", message));
+}
 
 // The one attribute is text, which Paddle neither rounds nor mistakes for a shape: the kernel,
 // `skip`, lists of integers and floats, then a dtype and a shape for each input and each output as
@@ -47,7 +53,7 @@ struct Attributes {
     for (int slot = 0; slot < OPSPEC_MAX_INPUTS + OPSPEC_MAX_OUTPUTS; ++slot) {
       size_t code = 0;
       in >> code;
-      PD_CHECK(in && code < std::size(kDtypes), "another release of opspec made this program");
+      require(in && code < std::size(kDtypes), "another release of opspec made this program");
       present.push_back(code != OPSPEC_ABSENT);
       dtypes.push_back(kDtypes[code]);
       shapes.push_back(list());
@@ -74,7 +80,7 @@ std::vector<Item> of_gradients(const std::vector<Item>& items) {
 }
 
 Tensors launch(const Attributes& a, const std::vector<const Tensor*>& inputs, int output_count) {
-  PD_CHECK(api, "load this library through opspec.load('paddle-native')");
+  require(api, "load this library through opspec.load('paddle-native')");
   OpspecCall call{a.kernel.c_str(),         a.ints.data(), int64_t(a.ints.size()), a.floats.data(),
                   int64_t(a.floats.size()), a.skip};
   const auto place = inputs[0]->place();
@@ -86,14 +92,14 @@ Tensors launch(const Attributes& a, const std::vector<const Tensor*>& inputs, in
     call.stream = inputs[0]->stream();
   }
 #endif
-  PD_CHECK(call.device != OPSPEC_CPU || inputs[0]->is_cpu(), "no native kernels for this device");
+  require(call.device != OPSPEC_CPU || inputs[0]->is_cpu(), "no native kernels for this device");
   Tensors dense(inputs.size()), outputs;
   for (size_t slot = 0; slot < inputs.size(); ++slot) {
     if (!inputs[slot]) continue;
     dense[slot] = Tensor(*inputs[slot]).contiguous();
     const auto found = std::find(kDtypes + 1, std::end(kDtypes), dense[slot].dtype());
-    PD_CHECK(found != std::end(kDtypes), "a tensor's dtype has no native kernel");
-    PD_CHECK(dense[slot].place() == place, "the tensors of a native kernel must be on one device");
+    require(found != std::end(kDtypes), "a tensor's dtype has no native kernel");
+    require(dense[slot].place() == place, "the tensors of a native kernel must be on one device");
     const Ints shape = dense[slot].shape();
     OpspecTensor& input = call.inputs[slot];
     input.data = dense[slot].numel() ? dense[slot].data() : nullptr;
@@ -101,7 +107,7 @@ Tensors launch(const Attributes& a, const std::vector<const Tensor*>& inputs, in
     input.rank = shape.size();
     std::copy(shape.begin(), shape.end(), input.shape);
   }
-  PD_CHECK(api->describe(&call) == OPSPEC_OK, call.message);
+  require(api->describe(&call) == OPSPEC_OK, call.message);
   for (int slot = 0; slot < output_count; ++slot) {
     OpspecTensor& output = call.outputs[slot];
     if (output.dtype == OPSPEC_ABSENT) {
@@ -117,7 +123,7 @@ Tensors launch(const Attributes& a, const std::vector<const Tensor*>& inputs, in
     scratch = paddle::empty({call.scratch_bytes}, DataType::UINT8, place);
     call.scratch = scratch.data();
   }
-  PD_CHECK(api->run(&call) == OPSPEC_OK, call.message);
+  require(api->run(&call) == OPSPEC_OK, call.message);
   return outputs;
 }
 
@@ -141,6 +147,15 @@ Tensors backward(const Tensor& grad, const Tensor& kept, const Tensor& x1, const
   a.kernel += "_grad";
   a.skip = a.present[2] ? 0 : 1 << 2;
   return launch(a, inputs, kGradients);
+}
+
+// Stands where a gradient reaches a backward kernel: see second_derivative.py.
+Tensors refuse(const Tensor& is_reached) {
+  require(!is_reached.copy_to(paddle::CPUPlace(), true).data<bool>()[0],
+          "this Program takes a second derivative, and opspec's native kernels have first "
+          "derivatives in reverse mode only; use Paddle's own layers, or the backend without "
+          "-native");
+  return {paddle::zeros(is_reached.shape(), DataType::BOOL, is_reached.place())};
 }
 
 using Shape = const Ints&;
@@ -189,3 +204,5 @@ extern "C" __attribute__((visibility("default"))) void opspec_connect(const Opsp
 OPSPEC_OPERATOR(opspec_keep_input, "X0");
 OPSPEC_OPERATOR(opspec_keep_output, "Out0");
 OPSPEC_OPERATOR(opspec_keep_index, "Out1");
+
+PD_BUILD_OP(opspec_refuse).Inputs({"X"}).Outputs({"Out"}).SetKernelFn(PD_KERNEL(refuse));

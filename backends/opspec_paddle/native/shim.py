@@ -16,6 +16,7 @@ from filelock import FileLock
 
 import opspec_native
 from opspec_native.library import native
+from opspec_paddle.native import second_derivative
 
 _SOURCE = Path(__file__).with_suffix(".cpp")
 _HEADER = Path(opspec_native.__file__).parent / "include" / "opspec_abi.h"
@@ -74,3 +75,4 @@ def load() -> None:
     path = str(build())
     ctypes.CDLL(path).opspec_connect(ctypes.c_void_p(native.api_address()))
     paddle.base.core.load_op_meta_info_and_register_op(path)
+    second_derivative.forbid()
