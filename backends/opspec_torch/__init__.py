@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 _MODULE_OF = {
     "Backend": "backend.base",
+    "install_as_inplace_abn": "layers.drop_in",
     "to_batch_norm": "layers.convert",
     "to_inplace_abn": "layers.convert",
     "assert_modes_agree": "backend.equivalence",
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from opspec_torch.layers import InPlaceABNSync as InPlaceABNSync
     from opspec_torch.layers.convert import to_batch_norm as to_batch_norm
     from opspec_torch.layers.convert import to_inplace_abn as to_inplace_abn
+    from opspec_torch.layers.drop_in import install_as_inplace_abn as install_as_inplace_abn
     from opspec_torch.layers.functions import inplace_abn as inplace_abn
     from opspec_torch.layers.functions import inplace_abn_sync as inplace_abn_sync
     from opspec_torch.layers.sync import active_group as active_group
@@ -39,6 +41,8 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name):
+        if name in ("abn", "functions", "group"):  # for those who alias this as `inplace_abn`
+            return importlib.import_module(f"{__name__}.{name}")
         if name not in _MODULE_OF:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)

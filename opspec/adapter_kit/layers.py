@@ -1,7 +1,9 @@
 """What the frameworks' layers share: their checks, and normalisation over several shards."""
 
+import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from types import FrameType
 from typing import Any, Protocol
 
 from opspec.adapter_kit import composed
@@ -39,8 +41,22 @@ def native_ops(framework: str) -> Ops | None:
         return None
 
 
+def calling_frames() -> Iterator[FrameType]:
+    """The running Python calls, innermost first. No framework says if a checkpoint is one."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def _or_unused(name: Any, parameter: Any) -> Any:
+    """An activation that has no parameter may be given None."""
+    is_unused = isinstance(name, str) and name.lower() in ("relu", "identity", "none")
+    return 0.0 if parameter is None and is_unused else parameter
+
+
 def invertible_activation(name: Any, parameter: Any) -> str:
-    return str(INPLACE_ABN.check_activation(name, parameter)["activation"])
+    return str(INPLACE_ABN.check_activation(name, _or_unused(name, parameter))["activation"])
 
 
 def any_activation(name: Any, parameter: Any) -> str:
@@ -49,7 +65,7 @@ def any_activation(name: Any, parameter: Any) -> str:
     found = "identity" if found == "none" else found
     if found not in _ACTIVATIONS:
         raise SpecError(f"ABN: {unknown_name('activation', found, _ACTIVATIONS)}")
-    finite_number(INPLACE_ABN, "activation_param", parameter)
+    finite_number(INPLACE_ABN, "activation_param", _or_unused(found, parameter))
     return found
 
 
@@ -89,7 +105,8 @@ def call_with_state(layer: Any, lib: Any, function: Any, x: Any, *rest: Any, **n
 def abn_arguments(x: Any, rest: Sequence[Any], layout: str) -> Arguments:
     """The tensors and attributes in a call with the `inplace_abn` package's order of arguments."""
     names = ("training", "momentum", "eps", "activation", "activation_param", "layout")
-    return (x, *rest[:4]), dict(zip(names, (*rest[4:], layout), strict=True))
+    values = (*rest[4:8], _or_unused(*rest[7:]), layout)
+    return (x, *rest[:4]), dict(zip(names, values, strict=True))
 
 
 def check(op: Op, ops: Ops, tensors: Sequence[Any], attrs: Attrs, *, is_shard: bool) -> Attrs:

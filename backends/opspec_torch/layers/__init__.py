@@ -4,10 +4,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 from torch.nn.modules.batchnorm import _NormBase
 
 from opspec.adapter_kit import layers
-from opspec_torch.layers import functions
+from opspec_torch.layers import checkpoints, functions
 from opspec_torch.layers.sync import Group, GroupHolder
 
 
@@ -19,8 +20,8 @@ class HSwish(nn.Module):
 
 
 def _normalise(layer: _NormBase, function: Any, x: Tensor, *rest: Any, **named: Any) -> Tensor:
-    y: Tensor = layers.call_with_state(layer, functions.LIBRARY, function, x, *rest, **named)
-    return y
+    arguments = (layer, functions.LIBRARY, function, x, *rest)
+    return checkpoints.uninterrupted(layers.call_with_state, *arguments, **named)
 
 
 class BatchNorm2d(nn.BatchNorm2d):
@@ -33,10 +34,10 @@ class BatchNorm2d(nn.BatchNorm2d):
 
 # Not a _BatchNorm, which `SyncBatchNorm.convert_sync_batchnorm` would strip of its activation.
 class ABN(_NormBase):
-    """Batch norm of rank 2 to 5, then `relu`, `leaky_relu`, `elu` or `identity`.
+    """Batch norm over axis 1, then `relu`, `leaky_relu`, `elu` or `identity`.
 
     `activation_param` is the slope of `leaky_relu` or the alpha of `elu`. The other arguments are
-    those of `torch.nn.BatchNorm2d`.
+    those of `torch.nn.BatchNorm2d`. It runs torch's own ops, so whatever works on them works on it.
     """
 
     _check_activation = staticmethod(layers.any_activation)
@@ -49,7 +50,7 @@ class ABN(_NormBase):
         affine: bool = True,
         track_running_stats: bool = True,
         activation: str = "leaky_relu",
-        activation_param: float = 0.01,
+        activation_param: float | None = 0.01,
     ) -> None:
         self._check_activation(activation, activation_param)
         super().__init__(num_features, eps, momentum, affine, track_running_stats)
@@ -57,9 +58,30 @@ class ABN(_NormBase):
         self.activation_param = activation_param
 
     def forward(self, x: Tensor) -> Tensor:
-        activation = layers.any_activation(self.activation, self.activation_param)
-        y = _normalise(self, functions.batch_norm, x)
-        return functions.activate(y, activation, self.activation_param)
+        if not torch.jit.is_scripting():  # type: ignore[attr-defined]
+            self._check_activation(self.activation, self.activation_param)
+        momentum, training = self._get_momentum_and_training()
+        mean, variance = self._get_running_stats()
+        state = (mean, variance, self.weight, self.bias)
+        y = functional.batch_norm(x, *state, training, momentum, float(self.eps))
+        given = self.activation_param
+        parameter = 0.0 if given is None else float(given)
+        return functions.activate(y, self.activation.lower(), parameter)
+
+    # Subclasses that were written for the `inplace_abn` package call these two by name.
+    def _get_momentum_and_training(self) -> tuple[float, bool]:
+        """Counts the batch. Returns its weight in the statistics, and whether to use its own."""
+        count, momentum = self.num_batches_tracked, self.momentum
+        if not self.training or not self.track_running_stats or count is None:
+            return 0.0, self.training or self.running_mean is None
+        else:  # TorchScript narrows `count` only here
+            count.add_(1)
+            return 1 / float(count) if momentum is None else float(momentum), True
+
+    def _get_running_stats(self) -> tuple[Tensor | None, Tensor | None]:
+        if self.training and not self.track_running_stats:
+            return None, None
+        return self.running_mean, self.running_var
 
     def extra_repr(self) -> str:
         return layers.summary(self)
@@ -102,13 +124,20 @@ class InPlaceABNSync(InPlaceABN):
         affine: bool = True,
         track_running_stats: bool = True,
         activation: str = "leaky_relu",
-        activation_param: float = 0.01,
+        activation_param: float | None = 0.01,
         group: Group | None = None,
     ) -> None:
         super().__init__(
             num_features, eps, momentum, affine, track_running_stats, activation, activation_param
         )
         self.set_group(group)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_holder" not in state:  # the `inplace_abn` package pickled it
+            state = dict(state)
+            # A number stood for a subgroup that the process was outside of.
+            state["_holder"] = GroupHolder(None, is_lost=isinstance(state.pop("group", None), int))
+        super().__setstate__(state)
 
     def set_group(self, group: Group | None) -> None:
         """Choose the processes to synchronise with, from the next forward call on."""

@@ -15,7 +15,7 @@ from opspec.runtime.frameworks import is_traced
 from opspec.spec.op import Attrs
 from opspec_native import calls, gpus
 from opspec_torch.backend.arrays import TORCH
-from opspec_torch.layers import sync
+from opspec_torch.layers import checkpoints, sync
 
 __all__ = ["inplace_abn", "inplace_abn_sync"]
 
@@ -50,10 +50,12 @@ def inplace_abn(
 ) -> Tensor:
     """Overwrite `x` with `activation(normalised * (abs(weight) + eps) + bias)`, and return it.
 
-    In training it also updates the running statistics. Backward keeps only the result.
+    In training it also updates the running statistics. Backward keeps only the result. Inside a
+    checkpointed segment, a call whose result is used leaves `x` alone.
     """
     state = (weight, bias, running_mean, running_var)
-    return activated(x, *state, training, momentum, eps, activation, activation_param)
+    settings = (training, momentum, eps, activation, activation_param)
+    return checkpoints.uninterrupted(activated, x, *state, *settings)
 
 
 def inplace_abn_sync(
@@ -72,13 +74,18 @@ def inplace_abn_sync(
     """`inplace_abn` on the statistics of every process in `group`, by default all of them."""
     state = (weight, bias, running_mean, running_var)
     settings = (training, momentum, eps, activation, activation_param)
-    return activated(x, *state, *settings, group=sync.shared_group(group))
+    group = sync.shared_group(group)
+    return checkpoints.uninterrupted(activated, x, *state, *settings, group=group)
 
 
 def activated(
     x: Tensor, *rest: Any, group: sync.Group | None = None, inplace: bool = True
 ) -> Tensor:
     """`inplace_abn`'s arguments by position. With no group, nothing is synchronised."""
+    if isinstance(x, Tensor) and x.ndim > 5:  # the kernels' limit
+        flat = x.flatten(2)
+        y = activated(flat, *rest, group=group, inplace=inplace and x.is_contiguous())
+        return x if y is flat else y.reshape(x.shape)
     tensors, attrs = layers.abn_arguments(x, rest, "NCHW")
     is_shard = group is not None and bool(attrs["training"])
     attrs = layers.check(INPLACE_ABN, _STOCK, tensors, attrs, is_shard=is_shard)
@@ -88,18 +95,23 @@ def activated(
         return activate(y, attrs["activation"], attrs["activation_param"])
     peers = sync.Processes(group, x) if is_shard else None
     passes = layers.Passes(LIBRARY, attrs, _kernel if _has_kernels(x) else None, peers)
-    new: list[Any] = []
-    if not any(is_traced(tensor) for tensor in tensors):
-        overwrites = inplace and _may_overwrite(x, tensors)
-        y = _Eager.apply(*tensors, passes, overwrites, new)  # type: ignore[no-untyped-call]
-    else:
+    if any(is_traced(tensor) for tensor in tensors):
         # `mark_dirty` gives a graph's input a wrong gradient, and a graph reuses memory itself.
         if is_shard:
             y, *new = _Traced.apply(*tensors, passes)  # type: ignore[no-untyped-call]
         else:
             y, *new = _ops_for(x).inplace_abn(*tensors, **attrs)
-        if inplace and torch.compiler.is_compiling() and not _overlaps_itself(x):
+        if inplace and _graph_may_overwrite(x):
             y = x.copy_(y)
+    else:
+        new, in_segment = [], checkpoints.in_segment()
+        inplace = inplace and (not in_segment or checkpoints.result_is_dropped())
+        if inplace and in_segment:
+            checkpoints.check_intact(x)
+        overwrites = inplace and _may_overwrite(x, tensors)
+        y = _Eager.apply(*tensors, passes, overwrites, new)  # type: ignore[no-untyped-call]
+        if overwrites and in_segment:
+            checkpoints.note_overwritten(x)
     LIBRARY.store(attrs["training"], new, tensors[3:])
     return y
 
@@ -122,9 +134,11 @@ def hswish(x: Tensor) -> Tensor:
 
 def activate(x: Tensor, name: str, parameter: float) -> Tensor:
     """Apply an activation to a tensor that nothing else needs."""
-    if name in ("leaky_relu", "elu"):
-        function = functional.elu if name == "elu" else functional.leaky_relu
-        return function(x, parameter, parameter >= 0)  # in place, backward refuses one below 0
+    inplace = parameter >= 0  # or backward refuses
+    if name == "leaky_relu":
+        return functional.leaky_relu(x, parameter, inplace)
+    if name == "elu":
+        return functional.elu(x, parameter, inplace)
     return functional.relu(x, True) if name == "relu" else x
 
 
@@ -170,6 +184,14 @@ def _may_overwrite(x: Tensor, tensors: Sequence[Tensor | None]) -> bool:
     return not _overlaps_itself(x)
 
 
+def _graph_may_overwrite(x: Tensor) -> bool:
+    if not torch.compiler.is_compiling() or _overlaps_itself(x):
+        return False
+    if not torch.compiler.is_dynamo_compiling():
+        return True
+    return checkpoints.traced_call_may_overwrite(checkpoints.IN_SEGMENT)
+
+
 def _overlaps_itself(x: Tensor) -> bool:
     if x.is_contiguous():
         return False
@@ -185,6 +207,11 @@ def _overlaps_itself(x: Tensor) -> bool:
 
 def _gradients(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
     *saved, count = ctx.saved_tensors
+    if ctx.version is not None and saved[0]._version > ctx.version:
+        raise RuntimeError(
+            "inplace_abn's output was modified by an inplace operation before backward; "
+            "write `y = y + shortcut`, not `y += shortcut`"
+        )
     skip = sum(1 << slot for slot in range(3) if not ctx.needs_input_grad[slot])
     return tuple(ctx.passes.backward(grad, *saved, count=count, skip=skip))
 
@@ -200,6 +227,7 @@ class _Eager(torch.autograd.Function):
         if overwrites:
             y = x if y is x else x.copy_(y)
             ctx.mark_dirty(x)
+        ctx.version = y._version + overwrites if checkpoints.recomputes_saved_tensors() else None
         ctx.save_for_backward(y, weight, bias, stats, count)
         return y
 
@@ -216,6 +244,7 @@ class _Traced(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor | None, bias: Tensor | None, *rest: Any) -> Any:
         *running, ctx.passes = rest
+        ctx.version = None
         y, mean, variance, stats, count = ctx.passes.forward(x, weight, bias, *running)
         ctx.save_for_backward(y, weight, bias, stats, count)
         return y, mean, variance
