@@ -30,7 +30,7 @@ def test_eval_mode_is_only_rounding(name, compare_models):
     result = compare_models(port.eval(), stock, images(2, 3, 32, 32))
     assert (result.code, result.found, result.report["notes"]) == (0, [], []), result.text
     assert 0 < result.report["largest_share"] <= 1
-    assert "1 of 1 result the same" in result.text
+    assert "on 1 of 1 result" in result.text
 
 
 @pytest.mark.parametrize(("name", "norms"), [("resnet18", 20), ("mobilenet_v3", 34)])

@@ -69,7 +69,7 @@ def test_a_sum_that_is_divided_again_is_the_same_loss(compare):
         lambda *args: (THEIRS.cross_entropy(*args, reduction="sum") / 4).backward(),
     )
     assert result.code == 0, result.text
-    assert "2 of 2 results the same" in result.text
+    assert "on 2 of 2 results" in result.text
 
 
 def test_a_loss_that_only_one_side_has_is_listed(compare):

@@ -12,6 +12,7 @@ from opspec_conformance.check.figures import table_of
 from opspec_conformance.check.report import CheckReport, Group, Subject
 from opspec_conformance.engine.outcome import BAD, Status, Verdict
 from opspec_conformance.reporting import pages
+from opspec_conformance.reporting.error_map import frame_of
 from opspec_conformance.reporting.text import counted, plain
 
 _JUNIT_TAGS = {
@@ -72,7 +73,8 @@ def _show_group(group: Group, console: Console) -> None:
 
 
 def to_html(report: CheckReport) -> str:
-    return pages.render("check.html", report=report, counts=report.counts(), cell=cell, bad=BAD)
+    helpers = {"cell": cell, "frame_of": frame_of}
+    return pages.render("check.html", report=report, counts=report.counts(), **helpers)
 
 
 def to_junit(report: CheckReport) -> str:

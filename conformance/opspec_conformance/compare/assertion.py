@@ -34,7 +34,8 @@ def assert_conforms(
     Tensors may be NumPy's, torch's, Paddle's or JAX's. `actual` is the result, the tuple that the
     op returns, or a dict such as `{"y": y, "grad_x": dx}`; gradients need the incoming `grad`.
     `op` may name a primitive. `accuracy` holds names such as "rounds-once", "tf32" or "fast-math",
-    and `accept` the ids of causes that are no fault. Returns the largest share of a bound used.
+    and `accept` the ids of causes to allow. Raises `AssertionError` for a fault, and where the
+    bound is too wide to prove anything. Returns the largest error divided by its bound.
     """
     __tracebackhide__ = True
     spec = find(op)

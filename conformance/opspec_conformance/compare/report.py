@@ -13,6 +13,7 @@ from opspec_conformance.reporting.text import counted
 
 FORMAT = 2
 _SHOWN = 8
+_LABELS = 6
 _WIDTH, _HEIGHT, _LEFT, _TOP = 900, 200, 56, 12
 
 
@@ -24,9 +25,9 @@ def headline(report: CompareReport) -> str:
     if report.largest_share is None:
         return "Nothing was checked."
     share, place = report.largest_share
-    used = f"{share:.0%}, at {place}" if share >= 0.005 else "under 1%"
+    used = f"{share:.0%} of its bound, at {place}" if share >= 0.005 else "under 1% of its bound"
     besides = f" and the accepted {', '.join(report.accepted)}" if report.accepted else ""
-    return f"Nothing but rounding{besides}. The largest share of a bound that was used is {used}."
+    return f"Nothing but rounding{besides}. The largest error is {used}."
 
 
 def grouped(report: CompareReport) -> list[tuple[Difference, str]]:
@@ -112,7 +113,11 @@ class _Plot:
     def ticks(self) -> list[tuple[float, str]]:
         step = math.ceil((self.high - self.low) / 8)
         powers = range(self.high, self.low + step - 1, -step)
-        return [(self.y(0), "0")] + [(self.y(10.0**p), f"1e{p}" if p else "1") for p in powers]
+        labels = {p: f"{10.0**p:g}" if abs(p) < 4 else f"1e{p}" for p in powers}
+        return [(self.y(0), "0")] + [(self.y(10.0**p), label) for p, label in labels.items()]
+
+    def labelled_rows(self) -> list[int]:
+        return sorted({int((label + 0.5) * self.count / _LABELS) for label in range(_LABELS)})
 
     def points(self, name: str) -> list[dict[str, Any]]:
         return [
@@ -130,7 +135,7 @@ def as_html(report: CompareReport) -> str:
             series["incoming gradients"] = [row.gradient_difference for row in rows]
         plots.append(_Plot("Relative difference between A and B, by layer", series))
     shares = {"AB"[side]: [row.shares[side] for row in rows] for side in range(len(report.sides))}
-    plots.append(_Plot("Share of its bound that each call used; above 1 is a fault", shares, 1.0))
+    plots.append(_Plot("Each call's largest error over its bound; above 1 is a fault", shares, 1.0))
     return pages.render(
         "compare.html",
         report=report,

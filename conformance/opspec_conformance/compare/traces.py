@@ -26,8 +26,8 @@ def assert_traces_agree(a: Source, b: Source, accept: Sequence[str] = ()) -> Non
     """Assert that two models differ only by rounding: `opspec compare`, in this process.
 
     Each is a trace or the path of one. One may also be the path of an ONNX model, or of another
-    runtime's results as .npz, .npy or .safetensors. `accept` has the ids of causes that are no
-    fault. Raises `AssertionError` with the report for a difference, and if it is undecided.
+    runtime's results as .npz, .npy or .safetensors. `accept` has the ids of causes to
+    allow. Raises `AssertionError` with the report for a difference, and if it is undecided.
     """
     __tracebackhide__ = True
     report = report_on([a, b], Auditor(accept=acceptable(accept)))

@@ -188,8 +188,8 @@ class Comparison:
         common = sum(not match.forced for match in matches)
         agreed = sum(layout is not None for _, layout in self.goals)
         self.checked.append(
-            f"both graphs replayed in float64: {counted(common, 'value')} "
-            f"in common, and {agreed:,} of {counted(len(self.goals), 'result')} the same"
+            f"both graphs replayed in float64: they agree on {counted(common, 'tensor')} "
+            f"along the way, and on {agreed:,} of {counted(len(self.goals), 'result')}"
         )
         if gaps := [x.gap for x in matches if x.gap and not x.forced]:
             self.checked.append(

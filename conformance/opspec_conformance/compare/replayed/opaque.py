@@ -101,7 +101,7 @@ def lone_results(
             outcome = "its result is within the bound of what the other side runs there"
             yield Finding(NOTE, f"{message}; {outcome}", (match.a, b))
         else:
-            outcome = "no bound covers it: spell it out, or check it with assert_matches"
+            outcome = "no bound covers it: write it in simpler functions, or use assert_matches"
             yield Finding(UNDECIDED, f"{message}, and {outcome}", (match.a, b))
 
 
