@@ -44,8 +44,8 @@ def _options(
 
 def build_app() -> typer.Typer:
     app = typer.Typer(
-        help="Is this difference rounding, or a fault, and where? "
-        "Exit codes: 0 conforms, 1 does not, 2 wrong usage or nothing checked.",
+        help="Tell floating-point rounding from real faults in tensor ops, kernels and model "
+        "ports. Exit codes: 0 conforms, 1 does not, 2 undecided or wrong usage.",
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,

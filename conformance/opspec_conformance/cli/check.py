@@ -40,17 +40,24 @@ def check(
     quick: selecting.Quick = False,
     shapes: selecting.Shapes = None,
     timeout: selecting.Timeout = None,
-    memory: Annotated[float, typer.Option(metavar="GB", min=0.1, help="Limit for a worker.")] = 4,
+    memory: Annotated[
+        float, typer.Option(metavar="GB", min=0.1, help="Limit for each worker process.")
+    ] = 4,
     budget: Annotated[
-        str | None, typer.Option(metavar="10m", help="Keep drawing new cases for this long.")
+        str | None, typer.Option(metavar="10m", help="Add random cases for this long.")
     ] = None,
-    shard: Annotated[str, typer.Option(metavar="I/N", help="Run one of N parts, from 1.")] = "1/1",
+    shard: Annotated[
+        str, typer.Option(metavar="I/N", help="Run part I of N, for opspec merge to join.")
+    ] = "1/1",
     every_shape: Annotated[
         bool,
-        typer.Option("--every-shape", help="Do not sample on a backend that compiles each shape."),
+        typer.Option(
+            "--every-shape",
+            help="Run every case even on a backend that compiles each shape, as jax does.",
+        ),
     ] = False,
     jobs: Annotated[
-        int | None, typer.Option(metavar="N", min=1, help="Workers. Default: one a core.")
+        int | None, typer.Option(metavar="N", min=1, help="Processes. Default: one for each core.")
     ] = None,
     known: failures.Known = None,
     write_known: failures.WriteKnown = None,
@@ -78,7 +85,7 @@ def check(
     html: Html = None,
     junit: selecting.Junit = None,
 ) -> None:
-    """Run the conformance cases on backends."""
+    """Check backends' ops against the float64 reference, on generated cases."""
     from opspec import BackendError
     from opspec.files import InputError
     from opspec.ops import OPS

@@ -29,10 +29,15 @@ Device = Annotated[
     str | None,
     typer.Option("--device", metavar="NAME", help="Where to run: cpu, cuda, cuda:1, mps, xpu..."),
 ]
-Tf32 = Annotated[bool, typer.Option("--tf32", help="Allow TF32, and judge by its bound.")]
+Tf32 = Annotated[bool, typer.Option("--tf32", help="Allow TF32, and its larger errors.")]
 Accept = Annotated[
     list[str] | None,
-    typer.Option("--accept", metavar="ID", help="Accept results that fit this cause. Repeatable."),
+    typer.Option(
+        "--accept",
+        metavar="ID",
+        help="Allow one known difference, by the id that reports print in brackets, such as "
+        "biased-variance. Repeatable.",
+    ),
 ]
 
 
@@ -53,7 +58,7 @@ Accuracy = Annotated[
         "--accuracy",
         metavar="NAME",
         callback=_known_accuracies,
-        help="rounds-once demands float32 inside half types; tf32, fast-math, fft, winograd and "
-        "winograd-large widen the bounds.",
+        help="How the backend computes. tf32, fast-math, fft, winograd and winograd-large widen "
+        "the error bounds; rounds-once demands that half types be computed in float32.",
     ),
 ]

@@ -36,9 +36,10 @@ def compare(
         list[str],
         typer.Argument(
             metavar="TRACE [TRACE]",
-            help="One trace to audit, or two to compare. One of the two may be an .onnx model, or "
-            "a runtime's results as .npy, .npz or .safetensors. With --op: the op's inputs in "
-            "such files, in order or as NAME=FILE.",
+            help="Files that a framework's record() saved. Two are compared with each other, and "
+            "one with the float64 reference. One of two may be an .onnx model, or a runtime's "
+            "results as .npy, .npz or .safetensors. With --op: the op's inputs in such files, in "
+            "order or as NAME=FILE.",
         ),
     ],
     on: Annotated[
@@ -46,7 +47,8 @@ def compare(
         typer.Option(
             "--on",
             metavar="BACKEND",
-            help="Replay one trace's calls there. With --op: repeatable; by default all installed.",
+            help="Run one trace's calls on this backend. With --op: repeatable; by default all "
+            "that are installed.",
         ),
     ] = None,
     op: Annotated[
@@ -65,7 +67,8 @@ def compare(
         typer.Option(
             "--dtype",
             metavar="NAME",
-            help="With --op: cast the inputs. With arrays: the type that they were computed in.",
+            help="With --op: cast the inputs to it. With a runtime's results: the type that they "
+            "were computed in.",
         ),
     ] = None,
     timeout: Annotated[
@@ -216,7 +219,7 @@ def _print_lines(call: str, lines: list["Line"], notes: list[str]) -> None:
     from rich.text import Text
 
     console.print(plain(call), style="bold")
-    table = Table("backend", "tensor", "largest error", "share of bound", "", box=None)
+    table = Table("backend", "tensor", "largest error", "error / bound", "", box=None)
     for line in lines:
         numbers = ["" if value is None else f"{value:.2g}" for value in (line.error, line.share)]
         status = Text(line.status, _STYLES.get(line.status, "dim"))

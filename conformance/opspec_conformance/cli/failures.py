@@ -14,10 +14,13 @@ if TYPE_CHECKING:
     from opspec_conformance.check.report import CheckReport
     from opspec_conformance.check.write_known import Checked
 
-Known = Annotated[Path | None, typer.Option("--known", metavar="FILE", help="Known failures.")]
+Known = Annotated[
+    Path | None,
+    typer.Option("--known", metavar="FILE", help="Allow the failures that this file lists."),
+]
 WriteKnown = Annotated[
     Path | None,
-    typer.Option("--write-known", metavar="FILE", help="List this run's failures as known ones."),
+    typer.Option("--write-known", metavar="FILE", help="List this run's failures, for --known."),
 ]
 Require = Annotated[
     bool, typer.Option("--require", help="Fail on a case that is unsupported or has no output.")

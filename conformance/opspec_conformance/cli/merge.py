@@ -13,7 +13,7 @@ from opspec_conformance.cli.selecting import Junit, finish
 def merge(
     reports: Annotated[list[Path], typer.Argument(help="Files that check --json wrote.")],
     known: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Report this file's stale entries.")
+        Path | None, typer.Option(metavar="FILE", help="Report its entries that are outdated.")
     ] = None,
     json: Json = None,
     html: Html = None,

@@ -36,9 +36,9 @@ def replay(
         call = load_call(file)
         outcome = worker.run(call)
     summary = {
-        Status.PASS: f"at most {outcome.share:.1%} of a bound was used",
-        Status.VACUOUS: "the bound of this case proves nothing",
-        Status.ACCEPTED: "the results are right but for this",
+        Status.PASS: f"the largest error is {outcome.share:.1%} of its bound",
+        Status.VACUOUS: "the bound is too wide here to prove anything",
+        Status.ACCEPTED: "the results are right apart from an accepted cause",
     }.get(outcome.status, outcome.title)
     console.print(plain(f"{call}\n{outcome.status}: {summary}\n{outcome.full_message}".strip()))
     if call.grad is not None and outcome.findings and not outcome.gradients:

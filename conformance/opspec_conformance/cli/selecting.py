@@ -14,13 +14,21 @@ if TYPE_CHECKING:
 Names = list[str] | None
 Op = Annotated[Names, typer.Option("--op", metavar="NAME", help="Only this op. Repeatable.")]
 Dtype = Annotated[Names, typer.Option("--dtype", metavar="NAME", help="Only this dtype.")]
-Stratum = Annotated[Names, typer.Option("--stratum", metavar="NAME", help="Only this stratum.")]
-Case = Annotated[Names, typer.Option("--case", metavar="ID", help="Only this case id or pattern.")]
+Stratum = Annotated[
+    Names,
+    typer.Option(
+        "--stratum",
+        metavar="NAME",
+        help="Only this kind of case, such as attrs, memory, sizes, values or graph. It is the "
+        "third part of a case's id.",
+    ),
+]
+Case = Annotated[Names, typer.Option("--case", metavar="ID", help="Only this case id or glob.")]
 Seed = Annotated[int, typer.Option("--seed", metavar="N", help="Seed of the cases' values.")]
-Quick = Annotated[bool, typer.Option("--quick", help="Only a covering sample of the cases.")]
+Quick = Annotated[bool, typer.Option("--quick", help="Only a small, varied sample of the cases.")]
 Shapes = Annotated[
     list[Path] | None,
-    typer.Option("--shapes", metavar="FILE", help="Add the calls of this trace. Repeatable."),
+    typer.Option("--shapes", metavar="FILE", help="Add a recorded model's calls. Repeatable."),
 ]
 Junit = Annotated[Path | None, typer.Option("--junit", metavar="FILE", help="Write JUnit XML.")]
 Timeout = Annotated[

@@ -17,7 +17,7 @@ def show(
 
     if op is None:
         console.print("\n".join(map(manual.call_form, OPS.values())))
-        console.print(f"\nPrimitives, which only traces hold: {', '.join(PRIMITIVES)}")
+        console.print(f"\nPrimitives, the small steps of a recorded model: {', '.join(PRIMITIVES)}")
     else:
         console.print(manual.description(find(op)), end="")
         if op in PRIMITIVES:

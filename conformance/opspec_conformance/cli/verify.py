@@ -15,7 +15,7 @@ from opspec_conformance.engine.signals import on_signals
 
 def verify(
     context: typer.Context,
-    folder: Annotated[Path, typer.Argument(help="What export wrote.")],
+    folder: Annotated[Path, typer.Argument(help="The folder that opspec export wrote.")],
     outputs: Annotated[
         Path | None, typer.Argument(help="The backend's results. Default: FOLDER/outputs.")
     ] = None,
