@@ -51,7 +51,7 @@ class NativeBackend(NativeOps, NumpyBackend):
         return tuple(self.run(backward, (grad, *calls.kept(call, inputs, outputs))))
 
     def hswish_grad(self, grad: Array, x: Array) -> tuple[Any, ...]:
-        return self._gradients(Launch("hswish"), grad, (x,))
+        return self._gradients(calls.HSWISH, grad, (x,))
 
     def pad_grad(self, grad: Array, x: Array, **attrs: Any) -> tuple[Any, ...]:
         return self._gradients(calls.pad(**attrs), grad, (x,))

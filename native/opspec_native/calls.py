@@ -35,6 +35,9 @@ class Launch(NamedTuple):
         return Launch(kernel, self.ints, self.floats, skip)
 
 
+HSWISH = Launch("hswish")
+
+
 def pad(widths: Sequence[Pair], mode: str, value: float) -> Launch:
     amounts = [amount for pair in widths for amount in pair]
     return Launch("pad", (_PAD_MODES.index(mode), *amounts), (float(value),))
@@ -68,6 +71,15 @@ def norm(
     return Launch("norm", ints, (float(eps), float(momentum), float(activation_param)))
 
 
+def of_op(name: str, shape: Sequence[Any], attrs: dict[str, Any]) -> Launch:
+    """The forward call of one of the six ops, for an `x` of this shape."""
+    if name == "max_pool2d":
+        return max_pool2d(shape, **attrs)
+    if name in ("batch_norm", "inplace_abn"):
+        return norm(**attrs)
+    return HSWISH if name == "hswish" else pad(**attrs) if name == "pad" else conv2d(**attrs)
+
+
 def keeps_output(call: Launch) -> bool:
     """Whether backward reads y in place of x, so that y may overwrite x."""
     return call.kernel == "norm" and call.ints[1] != 0
@@ -75,8 +87,9 @@ def keeps_output(call: Launch) -> bool:
 
 def backward(call: Launch, wanted: Sequence[bool]) -> Launch:
     """The call that takes (grad, *kept) to the gradients of the first three inputs at most."""
-    skip = sum(1 << slot for slot in range(3) if slot >= len(wanted) or not wanted[slot])
-    return call.step(call.kernel + "_grad", skip)
+    x, weight, bias = (*wanted, False, False)[:3]
+    skip = (not x) + 2 * (not weight) + 4 * (not bias)
+    return Launch(call.kernel + "_grad", call.ints, call.floats, skip)
 
 
 def kept(call: Launch, inputs: Sequence[T], outputs: Sequence[T]) -> tuple[T, ...]:

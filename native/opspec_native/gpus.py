@@ -10,8 +10,7 @@ from opspec_native.library import compiled
 @functools.cache
 def obstacle(index: int) -> str:
     """Why this GPU cannot run the kernels, or "" if it can."""
-    status = str(compiled().cuda_status())
-    return "" if status.endswith(("GPU", "GPUs")) else f"the CUDA kernels are {status}"
+    return str(compiled().cuda_obstacle(index))
 
 
 @functools.cache

@@ -6,9 +6,17 @@ from typing import Any
 
 from opspec import Backend, BackendError
 from opspec.ops import OPS
-from opspec_native import calls
+from opspec_native import calls, gpus
 from opspec_native.calls import Launch
-from opspec_native.library import REINSTALL, compiled, info
+from opspec_native.library import REINSTALL, info
+
+
+def norm_result(
+    call: Launch, inputs: Sequence[Any], outputs: Sequence[Any]
+) -> tuple[Any, Any, Any]:
+    """y and the running statistics, which only training changes."""
+    mean, variance = outputs[1:3] if call.ints[2] else inputs[3:]
+    return outputs[0], mean, variance
 
 
 class NativeOps(Backend, ABC):
@@ -31,19 +39,22 @@ class NativeOps(Backend, ABC):
         return super().environment() | {name: str(value) for name, value in facts.items()}
 
     def use_device(self, device: str) -> None:
-        kind = device.partition(":")[0]
+        kind, _, index = device.partition(":")
         if kind not in ("cpu", "cuda", "gpu"):
             raise BackendError(f"the native kernels run on cpu and cuda, not on {device}")
         super().use_device(device)
-        if kind != "cpu" and compiled().cuda_status() == "not built":
-            raise BackendError(f"the CUDA kernels were not built; run `OPSPEC_CUDA=ON {REINSTALL}`")
+        if kind != "cpu" and (reason := gpus.obstacle(int(index or 0))):
+            raise BackendError(
+                f"the native kernels cannot run on {device}: {reason}. To build them for this "
+                f"machine's GPUs and driver, run `OPSPEC_CUDA=ON {REINSTALL}`"
+            )
 
     def by_device(self, x: Any, cpu: Callable[[], Any], gpu: Callable[[], Any]) -> Any:
         """The result of the function for the device that holds `x`."""
         return cpu()
 
     def hswish(self, x: Any) -> Any:
-        return self.apply(Launch("hswish"), x)[0]
+        return self.apply(calls.HSWISH, x)[0]
 
     def pad(self, x: Any, **attrs: Any) -> Any:
         return self.apply(calls.pad(**attrs), x)[0]
@@ -60,8 +71,8 @@ class NativeOps(Backend, ABC):
         )
 
     def batch_norm(self, *tensors: Any, **attrs: Any) -> tuple[Any, Any, Any]:
-        y, mean, variance, _ = self.apply(calls.norm(**attrs), *tensors)
-        return (y, mean, variance) if attrs["training"] else (y, tensors[3], tensors[4])
+        call = calls.norm(**attrs)
+        return norm_result(call, tensors, self.apply(call, *tensors))
 
     def inplace_abn(self, *tensors: Any, **attrs: Any) -> tuple[Any, Any, Any]:
         return NativeOps.batch_norm(self, *tensors, **attrs)

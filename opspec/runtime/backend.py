@@ -8,7 +8,7 @@ import numpy as np
 
 from opspec.errors import BackendError
 from opspec.spec.dtypes import Array
-from opspec.spec.op import TensorInfo
+from opspec.spec.op import Attrs, TensorInfo
 
 
 class Backend:
@@ -77,3 +77,13 @@ class Backend:
     def scope(self, *tensors: Any) -> AbstractContextManager[Any]:
         """A context in which arithmetic on these tensors keeps their precision."""
         return nullcontext()
+
+    def _fingerprint(self, tensors: tuple[Any, ...], settings: object) -> bytes | None:
+        """Equal only for calls that the rules cannot tell apart. None has this one checked."""
+        return None
+
+    def _shortcut(
+        self, op: str, tensors: tuple[Any, ...], attrs: Attrs
+    ) -> Callable[..., Any] | None:
+        """A quicker method, which takes only the tensors of calls with this one's fingerprint."""
+        return None

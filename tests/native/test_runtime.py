@@ -54,6 +54,38 @@ os.wait()
     assert python(code, OPSPEC_NUM_THREADS="3").stdout.split() == ["True", "3"]
 
 
+BORROWING = """
+import os, signal, torch, psutil
+
+def report():
+    import opspec
+    before = psutil.Process().num_threads()
+    y = opspec.load("torch-native").hswish(x)
+    print((y.numpy() == 4).all(), psutil.Process().num_threads() - before, flush=True)
+
+def report_in_a_child():
+    if os.fork() == 0:
+        signal.alarm(100)
+        report()
+        os._exit(0)
+    os.wait()
+
+torch.set_num_threads(3)
+x = torch.ones(1 << 20) * 4  # which starts torch's workers
+report_in_a_child()  # before the kernels are loaded
+report()
+report_in_a_child()
+torch.set_num_threads(1)
+report()
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="threads are borrowed only on Linux")
+def test_torchs_threads_are_borrowed_unless_lost_in_a_fork_or_too_few():
+    done = python(BORROWING, OPSPEC_NUM_THREADS="3")
+    assert done.stdout.splitlines() == ["True 2", "True 0", "True 2", "True 2"], done.stderr
+
+
 def test_threads_can_call_at_once():
     inputs = np.random.default_rng(0).standard_normal((16, 8, 16, 40, 40))
 

@@ -45,13 +45,15 @@ def test_channels_last_is_kept_and_not_copied(name, monkeypatch):
         y = native_autograd.apply(CALLS[name][0], *inputs)[0]
         return y, *torch.autograd.grad(y, inputs[0], y.detach().sin())
 
-    def must_be_dense(tensor):
-        assert tensor.is_contiguous()
-        return tensor
+    def must_not_copy(*_):
+        raise AssertionError("a tensor was copied")
 
     right = forward_and_backward(inputs_of(name))
-    monkeypatch.setattr(native_kernels, "_dense", must_be_dense)
-    found = forward_and_backward(inputs_of(name, torch.channels_last))
+    inputs = inputs_of(name, torch.channels_last)
+    monkeypatch.setattr(native_kernels, "_plans", {})
+    monkeypatch.setattr(torch.Tensor, "contiguous", must_not_copy)
+    found = forward_and_backward(inputs)
+    monkeypatch.undo()
     torch.testing.assert_close(found, right)
     assert all(tensor.is_contiguous(memory_format=torch.channels_last) for tensor in found)
 

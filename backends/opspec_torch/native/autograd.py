@@ -4,18 +4,23 @@ Eager calls use a plain `autograd.Function`, as a custom op costs several times 
 Anything that traces or intercepts tensors gets the custom op `opspec::kernel`.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
+from torch.compiler import is_compiling
 
 from opspec_native import calls
 from opspec_native.calls import MAX_INPUTS, MAX_OUTPUTS, Launch
 from opspec_torch.native import kernels as native_kernels
 
 _PLAIN = (Tensor, torch.nn.Parameter, type(None))
+_fingerprint = native_kernels.fingerprint
+_any_requires_grad = torch._C._any_requires_grad  # type: ignore[attr-defined]
 
 
 def apply(call: Launch, *inputs: Any) -> Sequence[Any]:
@@ -25,38 +30,57 @@ def apply(call: Launch, *inputs: Any) -> Sequence[Any]:
     """
     if forward_ad._current_level >= 0 and any(_may_have_tangent(t) for t in inputs):
         raise NotImplementedError(calls.NO_SECOND_DERIVATIVE)
-    if _is_intercepted(inputs):
+    plan = None if is_special() else native_kernels.plan_for(call, inputs)
+    if plan is None and _is_intercepted(inputs):
         return _apply_operator(call, inputs)
-    x = inputs[0]
-    records = torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in inputs)
-    in_place = calls.keeps_output(call) and _may_overwrite(call, x, records)
-    if records and call.kernel not in calls.DIFFERENTIABLE:
-        return _apply_operator(call, inputs)  # so that differentiating any of its outputs raises
-    if records:
+    return Eager(call, plan).outputs(*inputs)
+
+
+class Eager:
+    """A kernel call on real tensors. One with a plan serves every call of its signature."""
+
+    __slots__ = ("call", "gradient_plans", "keeps_output", "record", "run")
+
+    def __init__(self, call: Launch, plan: Any) -> None:
+        self.call, self.keeps_output = call, calls.keeps_output(call)
+        self.run = functools.partial(native_kernels.run, call) if plan is None else plan.run
+        self.record = _Recorded.apply if plan is None else _record_plain
+        self.gradient_plans: dict[bytes, Any] = {}
+
+    def outputs(self, *inputs: Any) -> Sequence[Any]:
+        records = torch.is_grad_enabled() and _any_requires_grad(*inputs)
+        in_place = self.keeps_output and _may_overwrite(self.call, inputs[0], records)
+        if not records:
+            if in_place:
+                torch.autograd.graph.increment_version(inputs[0])
+            return self.run(inputs, inputs[0] if in_place else None)
+        if self.call.kernel not in calls.DIFFERENTIABLE:
+            return _apply_operator(self.call, inputs)  # so that differentiating an output raises
         others: list[Any] = []
-        y = _Eager.apply(call, in_place, others, *inputs)  # type: ignore[no-untyped-call]
-        return (y, *others)
-    if in_place:
-        torch.autograd.graph.increment_version(x)
-    return native_kernels.run(call, inputs, x if in_place else None)
+        return self.record((self, in_place, others), *inputs), *others
 
 
 def _may_have_tangent(tensor: Tensor | None) -> bool:
     if tensor is None:
         return False
-    hidden = torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
+    hidden = is_compiling() or _are_functorch_transforms_active()
     return hidden or forward_ad.unpack_dual(tensor).tangent is not None
 
 
-def _is_intercepted(inputs: Sequence[Any]) -> bool:
+def is_special(forward_mode: bool = True) -> bool:
+    """Whether anything traces or transforms torch's calls just now."""
     return (
-        torch.compiler.is_compiling()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._len_torch_dispatch_stack() > 0
-        or torch._C._is_tracing()
-        or inputs[0].is_meta
-        or any(type(t) not in _PLAIN for t in inputs)
+        is_compiling()
+        or _are_functorch_transforms_active()
+        or _len_torch_dispatch_stack() > 0
+        or _is_tracing()
+        or (forward_mode and forward_ad._current_level >= 0)
     )
+
+
+def _is_intercepted(inputs: Sequence[Any]) -> bool:
+    watched = is_special(forward_mode=False)
+    return watched or inputs[0].is_meta or any(type(t) not in _PLAIN for t in inputs)
 
 
 def _may_overwrite(call: Launch, x: Tensor, records: bool) -> bool:
@@ -68,37 +92,36 @@ def _may_overwrite(call: Launch, x: Tensor, records: bool) -> bool:
     return native_kernels.can_overwrite(call, x)
 
 
-def _remember(ctx: Any, call: Launch, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
-    ctx.call = call
-    ctx.save_for_backward(*calls.kept(call, inputs, outputs))
-
-
-def _input_gradients(ctx: Any, grad: Tensor | None, leading: int) -> tuple[Any, ...]:
-    """One entry for each argument: `leading` attributes, then the tensors."""
-    if ctx.call.kernel not in calls.DIFFERENTIABLE:
-        raise NotImplementedError(calls.NO_SECOND_DERIVATIVE)
-    wanted = ctx.needs_input_grad[leading:]
-    found = (
-        () if grad is None else apply(calls.backward(ctx.call, wanted), grad, *ctx.saved_tensors)
-    )
-    return (*[None] * leading, *found, *[None] * len(wanted))[: len(ctx.needs_input_grad)]
-
-
-class _Eager(torch.autograd.Function):
+class _Recorded(torch.autograd.Function):
     """Returns the first output and leaves the rest, which have no gradient, in `others`."""
 
     @staticmethod
-    def forward(ctx: Any, call: Launch, in_place: bool, others: list[Any], *inputs: Any) -> Any:
-        outputs = native_kernels.run(call, inputs, inputs[0] if in_place else None)
+    def forward(ctx: Any, how: tuple[Eager, bool, list[Any]], *inputs: Any) -> Any:
+        eager, in_place, others = how
+        outputs = eager.run(inputs, inputs[0] if in_place else None)
         if in_place:
             ctx.mark_dirty(inputs[0])
-        _remember(ctx, call, inputs, outputs)
+        ctx.eager = eager
+        ctx.save_for_backward(*calls.kept(eager.call, inputs, outputs))
         others += outputs[1:]
         return outputs[0]
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> Any:
-        return _input_gradients(ctx, grads[0], 3)
+        # Checkpointing lets the saved tensors be read only once.
+        eager, wanted, inputs = ctx.eager, ctx.needs_input_grad, (*grads, *ctx.saved_tensors)
+        key = None if is_special() or torch.is_grad_enabled() else _fingerprint(inputs, wanted)
+        plan = key and eager.gradient_plans.get(key)
+        if not plan:
+            call = calls.backward(eager.call, wanted[1:])
+            if key:
+                eager.gradient_plans[key] = native_kernels.plan_for(call, inputs)
+        found = plan.run(inputs, None) if plan else apply(call, *inputs)
+        return (None, *found, None, None)[: len(wanted)]
+
+
+# `Function.apply` without its Python part, which does nothing for plain tensors.
+_record_plain = super(torch.autograd.Function, _Recorded).apply  # type: ignore[attr-defined]
 
 
 def _all_slots(outputs: Sequence[Any], like: Tensor) -> tuple[Tensor, ...]:
@@ -153,11 +176,18 @@ class _Transformable(torch.autograd.Function):
         if call.kernel in calls.DIFFERENTIABLE:
             ctx.mark_non_differentiable(*output[1:])
         ctx.set_materialize_grads(False)
-        _remember(ctx, call, inputs[4:], output)
+        ctx.call = call
+        ctx.save_for_backward(*calls.kept(call, inputs[4:], output))
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> Any:
-        return _input_gradients(ctx, grads[0], 4)
+        if ctx.call.kernel not in calls.DIFFERENTIABLE:
+            raise NotImplementedError(calls.NO_SECOND_DERIVATIVE)
+        wanted = ctx.needs_input_grad[4:]
+        found: Sequence[Any] = ()
+        if grads[0] is not None:
+            found = apply(calls.backward(ctx.call, wanted), grads[0], *ctx.saved_tensors)
+        return (*[None] * 4, *found, *[None] * len(wanted))[: len(ctx.needs_input_grad)]
 
 
 operator.register_autograd(_Transformable.backward, setup_context=_Transformable.setup_context)
@@ -165,7 +195,7 @@ operator.register_autograd(_Transformable.backward, setup_context=_Transformable
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _differentiable_operator(*arguments: Any) -> Any:
-    if torch._C._are_functorch_transforms_active():
+    if _are_functorch_transforms_active():
         return _Transformable.apply(*arguments)  # type: ignore[no-untyped-call]
     return operator(*arguments)
 

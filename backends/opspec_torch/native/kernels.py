@@ -1,6 +1,8 @@
 """Runs native kernels on torch tensors, with no autograd, and keeps their memory format."""
 
+import functools
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -18,6 +20,12 @@ _NAMES = {dtype: name for name, dtype in _DTYPES.items()}
 _WEIGHT_INPUT = {"conv2d": 1, "conv2d_grad": 2}
 _WEIGHT_OUTPUT = {"conv2d_grad": 1}
 _capsule = torch._C._to_dlpack  # unlike Tensor.__dlpack__, it is quick and takes any tensor
+
+_READER = native.Reader((Tensor, torch.nn.Parameter), Tensor.is_neg)
+_THREADS = native.openmp_of(str(Path(torch.__file__).parent / "lib" / "libtorch_cpu.so"))
+_MAX_PLANS = 4096
+_plans: dict[bytes, Any] = {}
+fingerprint = _READER.fingerprint
 
 
 def specs_of(tensors: Sequence[Tensor | None]) -> list[calls.Spec | None]:
@@ -89,8 +97,67 @@ def _dense(tensor: Tensor) -> Tensor:
     return tensor.resolve_neg().contiguous()
 
 
+def plan_for(call: Launch, inputs: tuple[Any, ...]) -> Any:
+    """The plan for a call on plain CPU tensors, or else None. Calls of one signature share it."""
+    key = fingerprint(inputs, call[:])
+    if key is None or (plan := _plans.get(key)) is not None:
+        return key and plan
+    if not all(t is None or t.is_cpu for t in inputs):
+        return None
+    specs = calls.output_specs(call, specs_of(inputs))
+    if any(spec and 0 in spec[0] for spec in specs):  # an empty tensor has no memory to read
+        return None
+    if len(_plans) >= _MAX_PLANS:
+        _plans.clear()
+    plan = _plans[key] = _new_plan(call, inputs, specs)
+    return plan
+
+
+def _dense_strides(shape: Sequence[int], order: Sequence[int]) -> tuple[int, ...]:
+    strides, step = [0] * len(shape), 1
+    for axis in reversed(order):
+        strides[axis], step = step, step * max(shape[axis], 1)
+    return tuple(strides)
+
+
+def _new_plan(call: Launch, inputs: Sequence[Any], outputs: Sequence[calls.Spec | None]) -> Any:
+    order = _memory_order(call, inputs) or ()
+
+    def axes(rank: int, is_weight: bool) -> Order:
+        return order if rank == len(order) and not is_weight else ()
+
+    def reading(slot: int, tensor: Tensor | None) -> tuple[Any, Order]:
+        if tensor is None:
+            return None, ()
+        own = axes(tensor.ndim, slot == _WEIGHT_INPUT.get(call.kernel))
+        if (tensor.permute(own) if own else tensor).is_contiguous():
+            return None, own
+        return (lambda t: t.permute(own).contiguous()) if own else Tensor.contiguous, ()
+
+    def writing(slot: int, spec: calls.Spec | None) -> tuple[Any, Order]:
+        if spec is None:
+            return None, ()
+        shape, dtype = tuple(spec[0]), _DTYPES.get(spec[1], torch.uint8)
+        own = axes(len(shape), slot == _WEIGHT_OUTPUT.get(call.kernel))
+        strides = _dense_strides(shape, own or range(len(shape)))
+        like = torch.empty(0, dtype=dtype, device="cpu")  # as keywords are slow to parse
+        return functools.partial(like.new_empty_strided, shape, strides), own
+
+    return native.Plan(
+        _READER,
+        *(_in_order(call, order) if order else call),
+        [reading(*item) for item in enumerate(inputs)],
+        [writing(*item) for item in enumerate(outputs)],
+        _THREADS,
+    )
+
+
 def run(call: Launch, inputs: Sequence[Any], into: Tensor | None = None) -> list[Any]:
     """Run any kernel. `into` is the first input itself, to compute in place."""
+    inputs = tuple(inputs)
+    if (plan := plan_for(call, inputs)) is not None:
+        planned: list[Any] = plan.run(inputs, into)
+        return planned
     order, device = _memory_order(call, inputs), inputs[0].device
     outputs = written = _allocate(call, inputs, order, into)
     if order:
@@ -108,5 +175,6 @@ def run(call: Launch, inputs: Sequence[Any], into: Tensor | None = None) -> list
         [None if t is None else _capsule(t) for t in written],
         scratch,
         stream,
+        _THREADS,
     )
     return outputs
