@@ -1,14 +1,14 @@
 """Who is timed, and one forward and backward pass of each."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 import opspec
 from opspec.ops import OPS
-from opspec.runtime.trees import leaves
 from opspec.spec.dtypes import Array
 from opspec_conformance.bench.problems import Workload
 from opspec_conformance.bench.timing import Step
@@ -18,31 +18,29 @@ from opspec_conformance.bench.timing import Step
 class Contender:
     label: str
     framework: str
-    backend: str
-    mode: str | None = None  # a graph mode, or None for eager
+    is_native: bool = False
+    compiled: bool = False
     device: str = "cpu"
     tf32: bool = False
 
     @property
-    def is_native(self) -> bool:
-        return self.backend.endswith("-native")
+    def backend(self) -> str:
+        name = self.framework
+        return f"{name}-native" if self.is_native else f"opspec_{name}.native.peer:Peer"
 
     def load(self) -> opspec.Ops:
         return opspec.load(self.backend, device=self.device, tf32=self.tf32)
 
 
-_STOCK_TORCH = "opspec_torch.native.peer:InPlacePeer"
 CONTENDERS = (
-    Contender("torch", "torch", _STOCK_TORCH),
-    Contender("torch.compile", "torch", _STOCK_TORCH, "inductor"),
-    Contender("torch-native", "torch", "torch-native"),
-    Contender("paddle", "paddle", "paddle-raw"),
-    Contender("paddle-native", "paddle", "paddle-native"),
-    Contender("jax.jit", "jax", "jax-raw", "jit"),
-    Contender("jax-native", "jax", "jax-native", "jit"),
+    Contender("torch", "torch"),
+    Contender("torch.compile", "torch", compiled=True),
+    Contender("torch-native", "torch", is_native=True),
+    Contender("paddle", "paddle"),
+    Contender("paddle-native", "paddle", is_native=True),
+    Contender("jax.jit", "jax", compiled=True),
+    Contender("jax-native", "jax", is_native=True, compiled=True),
 )
-
-
 FRAMEWORKS = tuple(dict.fromkeys(contender.framework for contender in CONTENDERS))
 
 
@@ -60,7 +58,7 @@ def available(
         field += [
             replace(c, device=device, tf32=tf32) for c in CONTENDERS if c.framework == framework
         ]
-    return [c for c in field if inductor or c.mode != "inductor"], missing
+    return [c for c in field if inductor or c.label != "torch.compile"], missing
 
 
 def make_arrays(problem: Workload) -> list[Array | None]:
@@ -74,50 +72,54 @@ def make_arrays(problem: Workload) -> list[Array | None]:
     ]
 
 
-def _stock(backend: Any, name: str) -> Any:
-    def norm_and_activation(
-        *tensors: Any, activation: str, activation_param: float, **attrs: Any
-    ) -> Any:
-        y = backend.batch_norm(*tensors, unbiased=backend.framework != "paddle", **attrs)[0]
-        return getattr(backend, activation)(y, slope=activation_param)
+class Entrant:
+    """A contender, loaded: its ops, and beside them its framework's own."""
 
-    return norm_and_activation if name == "inplace_abn" else getattr(backend, name)
+    def __init__(self, contender: Contender) -> None:
+        self.contender, self.ops = contender, contender.load()
+        self.stock = replace(contender, is_native=False).load()
+        self.peer: Any = self.stock.backend
+
+    def layout_for(self, layout: str) -> str:
+        """torch's users hold NHWC images as NCHW, in the channels-last memory format."""
+        return "NCHW" if self.contender.framework == "torch" else layout
+
+    def tensor(self, array: Array, layout: str, is_image: bool = True) -> Any:
+        if array.ndim == 4 and self.layout_for(layout) != layout:
+            last = array if is_image else np.ascontiguousarray(np.moveaxis(array, 1, -1))
+            array = np.moveaxis(last, -1, 1)
+        return self.ops.from_numpy(array)
+
+    def op(self, problem: Workload) -> Callable[..., Any]:
+        """The op as a function of its tensors. Ours pays for the spec's checks, as users do."""
+        problem = replace(problem, layout=self.layout_for(problem.layout))
+        if self.contender.is_native:
+            return partial(getattr(self.ops, problem.op), **problem.keywords)
+        attrs = problem.attrs
+        if problem.op not in ("batch_norm", "inplace_abn"):
+            return partial(getattr(self.peer, problem.op), **attrs)
+        slope = attrs.pop("activation", None) and attrs.pop("activation_param")
+        attrs["unbiased"] = self.contender.framework != "paddle"  # which stores no other variance
+        norm, activate = partial(self.peer.batch_norm, **attrs), self.peer.leaky_relu
+        return (lambda *tensors: (activate(norm(*tensors)[0], slope=slope),)) if slope else norm
 
 
 def make_step(contender: Contender, problem: Workload, arrays: Sequence[Array | None]) -> Step:
     """Compiles and runs the step once. Raises `Unsupported` if the framework lacks the op."""
-    ops, op, attrs = contender.load(), OPS[problem.op], problem.attrs
-    if contender.is_native and op.name in ops.backend.borrowed:
+    entrant, op = Entrant(contender), OPS[problem.op]
+    if contender.is_native and op.name in entrant.ops.backend.borrowed:
         raise opspec.Unsupported(f"{op.name} has no native kernel on this device")
-    if contender.backend == "paddle-raw" and op.name == "batch_norm":
-        attrs["unbiased"] = False  # the only variance that Paddle stores
-    if (contender.framework, op.name, problem.layout) == ("torch", "pad", "NHWC"):
-        # torch pads only trailing axes, so its users hold such images as channels-last NCHW.
-        arrays = [None if array is None else np.moveaxis(array, -1, 1) for array in arrays]
-        attrs["widths"] = tuple(attrs["widths"][axis] for axis in (0, 3, 1, 2))
-    grad, *tensors = (None if array is None else ops.from_numpy(array) for array in arrays)
+    grad, *tensors = (
+        None if array is None else entrant.tensor(array, problem.layout, is_image=slot < 2)
+        for slot, array in enumerate(arrays)
+    )
     count = sum(tensor is not None for tensor in tensors[: len(op.differentiable)])
-    inputs, constants = tuple(tensors[:count]), tensors[count:]
-    # Our time includes the spec's argument checks, as users pay for them. A stock op's does not.
-    method = getattr(ops, op.name) if contender.is_native else _stock(ops.backend, op.name)
-    vjp = ops.backend.vjp
+    method, constants = entrant.op(problem), tensors[count:]
 
-    def forward(*inputs: Any) -> Any:
-        result = method(*inputs, *constants, **attrs)
-        return result[0] if isinstance(result, tuple) else result
+    def first_output(*inputs: Any) -> Any:
+        return method(*inputs, *constants)[0]
 
-    if contender.framework == "jax":
-        # Returning y keeps XLA from dropping the forward pass, which it computes only once.
-        both = ops.compile(lambda xs, g: (forward(*xs), vjp(forward, xs, g)), contender.mode)
-
-        def step() -> object:
-            arrays = leaves(both(inputs, grad))
-            return [a.block_until_ready() for a in arrays] if contender.device == "cpu" else arrays
-    else:
-        function = ops.compile(forward, contender.mode) if contender.mode else forward
-
-        def step() -> object:
-            return vjp(function, inputs, grad)
-
+    forward = first_output if op.state else lambda *inputs: method(*inputs, *constants)
+    step: Step = entrant.peer.gradient_step(forward, tensors[:count], grad, contender.compiled)
     step()
     return step

@@ -8,12 +8,13 @@ from opspec.ops import OPS
 from opspec.spec.op import Attrs, Shape, TensorInfo
 
 LAYOUTS = ("NCHW", "NHWC")
+Image = tuple[int, int, int, int]  # batch, channels, height and width
 
 
 @dataclass(frozen=True)
 class Workload:
     op: str
-    nchw: tuple[int, int, int, int]
+    nchw: Image
     layout: str = "NCHW"
     note: str = ""
     filters: Shape = ()
@@ -36,13 +37,19 @@ class Workload:
         return [None if shape is None else TensorInfo(shape, "float32") for shape in self.shapes]
 
     @property
-    def attrs(self) -> Attrs:
-        op, options = OPS[self.op], dict(self.options)
+    def keywords(self) -> Attrs:
+        """The attributes as a user writes them."""
+        options = dict(self.options)
         if self.op == "pad":
             options["widths"] = [(1, 1) if axis in "HW" else (0, 0) for axis in self.layout]
         elif self.op != "hswish":
             options["layout"] = self.layout
-        return op.check(*self._infos, **op.arguments(*self._infos, **options)[1])
+        return options
+
+    @property
+    def attrs(self) -> Attrs:
+        op = OPS[self.op]
+        return op.check(*self._infos, **op.arguments(*self._infos, **self.keywords)[1])
 
     @property
     def output_shape(self) -> Shape:
@@ -59,18 +66,22 @@ class Workload:
         return 6 * math.prod(self.output_shape) * math.prod(self.filters[1:]) if self.filters else 0
 
 
+def pooling(*nchw: Any) -> Workload:
+    options = {"kernel": 3, "stride": 2, "padding": 1}
+    return Workload("max_pool2d", nchw, note="3x3/2", options=options)
+
+
 def _memory_bound(*nchw: Any) -> list[Workload]:
-    pool = {"kernel": 3, "stride": 2, "padding": 1}
     return [
         Workload("hswish", nchw),
         Workload("batch_norm", nchw, options={"training": True}),
         Workload("inplace_abn", nchw, options={"training": True}),
-        Workload("max_pool2d", nchw, note="3x3/2", options=pool),
+        pooling(*nchw),
         Workload("pad", nchw, note="reflect", options={"mode": "reflect"}),
     ]
 
 
-def _conv(*nchw: Any, out: int | None, kernel: int, stride: int = 1) -> Workload:
+def convolution(*nchw: Any, out: int | None, kernel: int, stride: int = 1) -> Workload:
     """With no `out`, depthwise."""
     groups = nchw[1] if out is None else 1
     note = f"{'depthwise' if out is None else f'to {out}'} {kernel}x{kernel}/{stride}"
@@ -80,19 +91,21 @@ def _conv(*nchw: Any, out: int | None, kernel: int, stride: int = 1) -> Workload
 
 
 SUITES = {
-    "core": [*_memory_bound(8, 64, 112, 112), _conv(8, 64, 56, 56, out=64, kernel=3)],
+    "core": [*_memory_bound(8, 64, 112, 112), convolution(8, 64, 56, 56, out=64, kernel=3)],
+    "small": [*_memory_bound(8, 16, 32, 32), convolution(8, 16, 32, 32, out=16, kernel=3)],
+    "middle": [*_memory_bound(16, 96, 56, 56), convolution(16, 96, 28, 28, out=96, kernel=3)],
     "resnet": [
         *_memory_bound(32, 1024, 14, 14)[1:3],
-        _conv(8, 256, 56, 56, out=64, kernel=1),
-        _conv(8, 128, 56, 56, out=128, kernel=3, stride=2),
-        _conv(8, 512, 7, 7, out=512, kernel=3),
+        convolution(8, 256, 56, 56, out=64, kernel=1),
+        convolution(8, 128, 56, 56, out=128, kernel=3, stride=2),
+        convolution(8, 512, 7, 7, out=512, kernel=3),
     ],
     "mobilenet": [
         *_memory_bound(32, 240, 28, 28)[:2],
-        _conv(8, 32, 112, 112, out=None, kernel=3),
-        _conv(8, 144, 56, 56, out=None, kernel=3, stride=2),
-        _conv(32, 480, 14, 14, out=None, kernel=5),
+        convolution(8, 32, 112, 112, out=None, kernel=3),
+        convolution(8, 144, 56, 56, out=None, kernel=3, stride=2),
+        convolution(32, 480, 14, 14, out=None, kernel=5),
     ],
-    "odd": [*_memory_bound(7, 61, 113, 109), _conv(7, 61, 57, 55, out=67, kernel=3)],
-    "large": [*_memory_bound(80, 64, 112, 112), _conv(80, 64, 56, 56, out=64, kernel=3)],
+    "odd": [*_memory_bound(7, 61, 113, 109), convolution(7, 61, 57, 55, out=67, kernel=3)],
+    "large": [*_memory_bound(80, 64, 112, 112), convolution(80, 64, 56, 56, out=64, kernel=3)],
 }

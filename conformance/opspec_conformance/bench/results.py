@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any
 
 from opspec import Unsupported
-from opspec_conformance.bench import gpu
+from opspec_conformance.bench import gpu, training
 from opspec_conformance.bench.contenders import Contender, make_arrays, make_step
+from opspec_conformance.bench.networks import Training, workloads
 from opspec_conformance.bench.problems import Workload
 from opspec_conformance.bench.timing import Machine, interleaved
 
@@ -23,15 +25,22 @@ class Result:
     machine_seconds: float  # what the op's bytes take to copy, or its products to multiply
 
 
-def measure(problem: Workload, field: Sequence[Contender], machine: Machine, rounds: int) -> Result:
-    arrays, steps = make_arrays(problem), {}
+def measure(
+    problem: Workload | Training, field: Sequence[Contender], machine: Machine, rounds: int
+) -> Result:
+    if isinstance(problem, Training):
+        parts, make = list(workloads(problem.layers)), partial(training.make_step, problem=problem)
+    else:
+        parts, make = [problem], partial(make_step, problem=problem, arrays=make_arrays(problem))
+    steps = {}
     for contender in field:
         try:
-            steps[contender.label] = make_step(contender, problem, arrays)
+            steps[contender.label] = make(contender)
         except Unsupported:
             continue
-    limit = max(
-        problem.least_bytes / machine.copy_bytes_per_second, problem.flops / machine.matrix_flops
+    limit = sum(
+        max(part.least_bytes / machine.copy_bytes_per_second, part.flops / machine.matrix_flops)
+        for part in parts
     )
     if field[0].device == "cpu":
         return Result(problem.label, problem.layout, interleaved(steps, rounds), limit)
@@ -60,7 +69,8 @@ def cells(result: Result, field: Sequence[Contender]) -> list[str]:
 
 
 def _milliseconds(seconds: float) -> str:
-    return f"{seconds * 1e3:.{2 if seconds < 0.001 else 1 if seconds < 0.1 else 0}f}"
+    decimals = sum(seconds < limit for limit in (0.001, 0.01, 0.1))
+    return f"{seconds * 1e3:.{decimals}f}"
 
 
 def describe(machine: Machine) -> str:

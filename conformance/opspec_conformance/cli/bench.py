@@ -17,6 +17,8 @@ from opspec_conformance.cli.common import (
 from opspec_conformance.cli.outputs import check_writable, conclude
 from opspec_conformance.cli.progress import Progress
 
+_DEFAULT_SUITES = ["core", "small", "middle", "steps"]
+
 
 def _chosen(kind: str, names: list[str] | None, known: Collection[str]) -> list[str]:
     from opspec.errors import unknown_name
@@ -35,7 +37,10 @@ def bench(
     op: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this op.")] = None,
     suite: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="core (default), resnet, mobilenet, odd, large or all."),
+        typer.Option(
+            metavar="NAME",
+            help="Default: core, small, middle and steps. Also resnet, mobilenet, odd, large, all.",
+        ),
     ] = None,
     layout: Annotated[
         list[str] | None, typer.Option(metavar="NCHW|NHWC", help="Only this layout.")
@@ -53,29 +58,31 @@ def bench(
         Path | None, typer.Option(metavar="FILE", help="Write the table as Markdown.")
     ] = None,
 ) -> None:
-    """Time the native kernels beside each framework's own, forward plus backward."""
+    """Time the native kernels beside each framework's own: single ops and training steps."""
     from dataclasses import replace
     from json import dumps
 
     from rich.table import Table
 
     from opspec.files import InputError
-    from opspec_conformance.bench import contenders, gpu, problems, results, timing
-    from opspec_conformance.engine import allocator
+    from opspec_conformance.bench import contenders, gpu, networks, problems, results, timing
 
     check_writable(json, markdown)
-    suites = _chosen("suite", suite or ["core"], [*problems.SUITES, "all"])
+    suites = _chosen("suite", suite or _DEFAULT_SUITES, [*problems.SUITES, "steps", "all"])
     ops = _chosen("op", op, {problem.op for problem in problems.SUITES["core"]})
-    chosen = [
+    layouts = _chosen("layout", [name.upper() for name in layout or ()], problems.LAYOUTS)
+    chosen: list[problems.Workload | networks.Training] = [
         replace(problem, layout=order)
-        for order in _chosen("layout", [name.upper() for name in layout or ()], problems.LAYOUTS)
+        for order in layouts
         for name in (problems.SUITES if "all" in suites else suites)
-        for problem in problems.SUITES[name]
+        for problem in problems.SUITES.get(name, ())
         if problem.op in ops
     ]
+    if not op and {"steps", "all"} & {*suites}:
+        orders = layouts if layout else ["NCHW"]  # as each step takes minutes to compile
+        chosen += [replace(step, layout=order) for order in orders for step in networks.STEPS]
     wanted = _chosen("framework", frameworks, contenders.FRAMEWORKS)
     threads = timing.limit_threads(threads)
-    allocator.keep_freed_memory()
     field, missing = contenders.available(wanted, compiled, device or "cpu", tf32)
     if missing and (frameworks or not field):
         raise InputError(missing[0])
@@ -102,7 +109,8 @@ def bench(
         for result in measured:
             table.add_row(*results.cells(result, field))
         console.print(
-            f"{results.describe(machine)}.\nMilliseconds, forward plus backward, in float32.\n"
+            f"{results.describe(machine)}.\n"
+            "Milliseconds in float32, for forward plus backward or for a whole step.\n"
         )
         table.width = console.measure(table, options=console.options.update_width(400)).maximum
         console.print(table, crop=False)
