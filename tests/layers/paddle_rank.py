@@ -1,6 +1,8 @@
 """One rank of test_synchronised.py, on paddle.distributed."""
 
 import copy
+import functools
+import math
 import os
 import sys
 from unittest import mock
@@ -8,6 +10,7 @@ from unittest import mock
 import numpy as np
 import paddle
 from paddle import distributed, nn
+from paddle.distributed.fleet.utils import recompute
 
 from opspec_paddle import InPlaceABN, InPlaceABNSync
 from opspec_paddle.layers import functions
@@ -47,6 +50,15 @@ def in_a_graph():
         found.append(x.grad.numpy())
         x.clear_gradient()
     notes.write("branches", np.stack(found))
+
+
+def checkpointed():
+    batch = sharded(ranks)[1]
+    for reentrant in (True, False):
+        layer = build(InPlaceABNSync, batch)
+        layer.momentum = 1 - math.sqrt(1 - layer.momentum)  # two updates then equal the one
+        call = functools.partial(recompute, layer, use_reentrant=reentrant)
+        notes.write(f"checkpoint {reentrant}", run(layer, batch, rank, call))
 
 
 def collectives():
@@ -118,6 +130,7 @@ if __name__ == "__main__":
     )
     distributed.init_parallel_env()
     every_batch()
+    checkpointed()
     collectives()
     data_parallel()
     misuse()

@@ -44,6 +44,13 @@ def test_so_they_do_in_a_graph(found, framework):
     sharded(2)[1].assert_right(*found(framework, 2, "graph"))
 
 
+@each_framework
+@each_size
+@pytest.mark.parametrize("reentrant", [True, False])
+def test_so_they_do_under_a_checkpoint(found, framework, ranks, reentrant):
+    sharded(ranks)[1].assert_right(*found(framework, ranks, f"checkpoint {reentrant}"))
+
+
 def test_a_paddle_program_keeps_parallel_layers_in_step(found):
     for dygraph, *static in found("paddle", 2, "branches"):
         np.testing.assert_allclose(static, [dygraph] * len(static), rtol=1e-3, atol=1e-2)

@@ -1,13 +1,16 @@
 """One rank of test_synchronised.py, on torch.distributed."""
 
 import copy
+import functools
 import io
+import math
 import os
 import sys
 from unittest import mock
 
 import torch
 from torch import distributed, nn
+from torch.utils.checkpoint import checkpoint
 
 from opspec_torch import InPlaceABNSync, active_group, set_active_group
 from opspec_torch.layers import functions
@@ -27,6 +30,15 @@ def in_a_graph():
     layer = build(InPlaceABNSync, batch)
     compiled = torch.compile(layer, fullgraph=True, backend="aot_eager")
     notes.write("graph", run(layer, batch, rank, compiled))
+
+
+def checkpointed():
+    batch = sharded(ranks)[1]
+    for reentrant in (True, False):
+        layer = build(InPlaceABNSync, batch)
+        layer.momentum = 1 - math.sqrt(1 - layer.momentum)  # two updates then equal the one
+        call = functools.partial(checkpoint, layer, use_reentrant=reentrant)
+        notes.write(f"checkpoint {reentrant}", run(layer, batch, rank, call))
 
 
 def collectives():
@@ -92,6 +104,7 @@ if __name__ == "__main__":
     notes = Notes(folder, rank)
     distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=ranks)
     every_batch()
+    checkpointed()
     collectives()
     data_parallel()
     misuse()

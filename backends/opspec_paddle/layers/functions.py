@@ -14,7 +14,7 @@ from opspec.spec.layout import channel_axis
 from opspec.spec.op import Attrs
 from opspec_native import calls, gpus
 from opspec_paddle.backend.arrays import PADDLE
-from opspec_paddle.layers import sync
+from opspec_paddle.layers import recompute, sync
 
 __all__ = ["inplace_abn", "inplace_abn_sync"]
 
@@ -79,7 +79,11 @@ def activated(x: Tensor, *rest: Any, layout: str, group: Any = None) -> Tensor:
     tensors, attrs = layers.abn_arguments(x, rest, layout)
     is_shard = group is not None and bool(attrs["training"])
     attrs = layers.check(INPLACE_ABN, _STOCK, tensors, attrs, is_shard=is_shard)
-    if paddle.in_dynamic_mode() and paddle.is_grad_enabled() and x.is_leaf and not x.stop_gradient:
+    is_eager = paddle.in_dynamic_mode()
+    in_segment = is_eager and recompute.in_segment()
+    if in_segment:
+        tensors = (x.clone() if _has_kernels(x) else x, *tensors[1:])
+    elif is_eager and paddle.is_grad_enabled() and x.is_leaf and not x.stop_gradient:
         raise layers.OverwriteError
     if is_shard:
         peers = sync.Processes(group, x, x.shape[channel_axis(x.ndim, attrs["layout"])])
@@ -87,6 +91,8 @@ def activated(x: Tensor, *rest: Any, layout: str, group: Any = None) -> Tensor:
         y, *new = sync.normalise(passes, peers, tensors)
     else:
         y, *new = _ops_for(x).inplace_abn(*tensors, **attrs)
+    if in_segment:
+        recompute.refuse_changes(y)
     LIBRARY.store(attrs["training"], new, tensors[3:])
     return y
 

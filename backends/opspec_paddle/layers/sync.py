@@ -95,7 +95,9 @@ class _Shard:
         return y, *(t for t in new if t is not None)
 
     def backward(self, ctx: Any, grad: Tensor) -> tuple[Any, ...]:
-        y, stats, count, *parameters = ctx.saved_tensor()
+        y, stats, count, *parameters = ctx.saved_tensor()  # once: `recompute` allows no more
+        if paddle.in_dynamic_mode() and y.inplace_version > self.version:  # PyLayer does not check
+            raise RuntimeError("inplace_abn's output was changed in place before backward")
         weight, bias = _spread(parameters, self.present[1:3])
         saved = (self.shaped(y), weight, bias, stats)
         found = (*self.passes.backward(self.shaped(grad), *saved, count=count), None, None)
@@ -117,8 +119,6 @@ class _Layer(paddle.autograd.PyLayer):  # type: ignore[misc]
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor, *_: Any) -> Any:
-        if ctx.saved_tensor()[0].inplace_version != ctx.shard.version:  # PyLayer does not check
-            raise RuntimeError("inplace_abn's output was changed in place before backward")
         with paddle.amp.auto_cast(False):
             return ctx.shard.backward(ctx, grad)
 

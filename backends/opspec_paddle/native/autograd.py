@@ -21,11 +21,11 @@ class _Record:
     into: Tensor | None
     wanted: list[bool]
     outputs: Sequence[Any] = ()
-    versions: list[int | None] = field(default_factory=list)
+    versions: list[int] = field(default_factory=list)
 
 
-def _versions(tensors: Sequence[Tensor]) -> list[int | None]:
-    return [None if tensor is None else tensor.inplace_version for tensor in tensors]
+def _versions(tensors: Sequence[Tensor]) -> list[int]:
+    return [0 if tensor is None else tensor.inplace_version for tensor in tensors]
 
 
 @paddle.jit.marker.unified(for_sot=False, for_ast=True)  # type: ignore[untyped-decorator]
@@ -74,7 +74,8 @@ class _Layer(paddle.autograd.PyLayer):  # type: ignore[misc]
         if record.call.kernel not in calls.DIFFERENTIABLE:
             raise NotImplementedError(calls.NO_SECOND_DERIVATIVE)
         kept = ctx.saved_tensor() if record.versions else ()
-        if _versions(kept) != record.versions:
+        # What `recompute` or a hook hands back is a new tensor, whose version may be lower.
+        if any(now > then for now, then in zip(_versions(kept), record.versions, strict=True)):
             raise RuntimeError(
                 "a tensor that a native op needs for backward was changed in place; "
                 "inplace_abn needs its output, so write `y = y + shortcut`, not `y += shortcut`"

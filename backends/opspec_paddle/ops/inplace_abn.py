@@ -25,7 +25,9 @@ def _forward(ctx: Any, plan: Abn, present: list[bool], *tensors: Tensor) -> Any:
 
 
 def _backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
-    y, variance, *parameters = ctx.saved_tensor()
+    y, variance, *parameters = ctx.saved_tensor()  # once: `recompute` allows no more
+    if paddle.in_dynamic_mode() and y.inplace_version > ctx.version:  # PyLayer does not check this
+        raise RuntimeError("inplace_abn's output was changed in place before backward")
     given = iter(parameters)
     weight, bias = (next(given) if there else None for there in ctx.present[1:3])
     found = (*ctx.plan.backward(PADDLE, grad, y, weight, bias, variance), None, None)
@@ -42,8 +44,6 @@ class _KeepsOutput(paddle.autograd.PyLayer):  # type: ignore[misc]
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor, *_: Any) -> Any:
-        if ctx.saved_tensor()[0].inplace_version != ctx.version:  # PyLayer does not check this
-            raise RuntimeError("inplace_abn's output was changed in place before backward")
         return _backward(ctx, grad)
 
 

@@ -72,11 +72,10 @@ class ABN(_NormBase):
     def _get_momentum_and_training(self) -> tuple[float, bool]:
         """Counts the batch. Returns its weight in the statistics, and whether to use its own."""
         count, momentum = self.num_batches_tracked, self.momentum
-        if not self.training or not self.track_running_stats or count is None:
-            return 0.0, self.training or self.running_mean is None
-        else:  # TorchScript narrows `count` only here
+        if count is not None and self.training and self.track_running_stats:
             count.add_(1)
             return 1 / float(count) if momentum is None else float(momentum), True
+        return 0.0, self.training or self.running_mean is None
 
     def _get_running_stats(self) -> tuple[Tensor | None, Tensor | None]:
         if self.training and not self.track_running_stats:
