@@ -10,6 +10,7 @@ from torch.testing import assert_close
 from torch.utils import checkpoint as checkpointing
 from torch.utils.checkpoint import checkpoint, checkpoint_sequential
 
+import opspec
 import opspec_torch
 from opspec_torch import ABN, BatchNorm2d, InPlaceABN, InPlaceABNSync
 from opspec_torch.layers import functions
@@ -98,6 +99,17 @@ def test_a_segment_trains_as_with_stock_layers(route, segment, frozen, reentrant
 @pytest.mark.parametrize("kind", [InPlaceABNSync, Function, ABN])
 def test_so_do_the_other_layers_and_the_function(kind, reentrant):
     assert_trains_as_stock(lambda norm, _, x: checkpoint(norm, x, use_reentrant=reentrant), kind)
+
+
+@each_form
+def test_the_native_op_leaves_a_segment_s_input_alone(reentrant):
+    ops, x, weight = opspec.load("torch-native"), torch.randn(3, 4), anchor().expand(4)
+
+    def segment(x, weight):
+        return ops.inplace_abn(x, weight, training=True)[0]
+
+    checkpoint(segment, given := x.clone(), weight, use_reentrant=reentrant).sum().backward()
+    assert torch.equal(given, x)
 
 
 @pytest.mark.parametrize("momentum", [0.1, None])

@@ -13,8 +13,9 @@ from opspec.ops.inplace_abn import OP as INPLACE_ABN
 from opspec.spec.layout import channel_axis
 from opspec.spec.op import Attrs
 from opspec_native import calls, gpus
+from opspec_paddle.backend import recompute
 from opspec_paddle.backend.arrays import PADDLE
-from opspec_paddle.layers import recompute, sync
+from opspec_paddle.layers import sync
 
 __all__ = ["inplace_abn", "inplace_abn_sync"]
 
@@ -81,14 +82,13 @@ def activated(x: Tensor, *rest: Any, layout: str, group: Any = None) -> Tensor:
     attrs = layers.check(INPLACE_ABN, _STOCK, tensors, attrs, is_shard=is_shard)
     is_eager = paddle.in_dynamic_mode()
     in_segment = is_eager and recompute.in_segment()
-    if in_segment:
-        tensors = (x.clone() if _has_kernels(x) else x, *tensors[1:])
-    elif is_eager and paddle.is_grad_enabled() and x.is_leaf and not x.stop_gradient:
+    may_overwrite = is_eager and not in_segment
+    if may_overwrite and paddle.is_grad_enabled() and x.is_leaf and not x.stop_gradient:
         raise layers.OverwriteError
     if is_shard:
         peers = sync.Processes(group, x, x.shape[channel_axis(x.ndim, attrs["layout"])])
         passes = layers.Passes(LIBRARY, attrs, _kernel if _has_kernels(x) else None, peers)
-        y, *new = sync.normalise(passes, peers, tensors)
+        y, *new = sync.normalise(passes, peers, tensors, may_overwrite)
     else:
         y, *new = _ops_for(x).inplace_abn(*tensors, **attrs)
     if in_segment:

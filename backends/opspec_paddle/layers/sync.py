@@ -69,14 +69,14 @@ class GroupHolder:
 class _Shard:
     """One synchronised call. A PyLayer takes and returns only tensors that are present."""
 
-    def __init__(self, passes: Passes, tensors: Sequence[Tensor]) -> None:
+    def __init__(self, passes: Passes, tensors: Sequence[Tensor], may_overwrite: bool) -> None:
         self.passes, self.version = passes, 0
         self.present = [tensor is not None for tensor in tensors]
         self.wanted = [not tensor.stop_gradient for tensor in tensors if tensor is not None]
         x = tensors[0]
         self.may_be_empty = not paddle.in_dynamic_mode() and x.shape[0] < 1 <= min(x.shape[1:])
         self.shape = x.shape
-        self.overwrites = paddle.in_dynamic_mode() and not x.stop_gradient and x.is_contiguous()
+        self.overwrites = may_overwrite and not x.stop_gradient and x.is_contiguous()
 
     def shaped(self, tensor: Tensor) -> Tensor:
         """An empty tensor loses its shape and dtype as it enters or leaves a Program's block."""
@@ -123,9 +123,12 @@ class _Layer(paddle.autograd.PyLayer):  # type: ignore[misc]
             return ctx.shard.backward(ctx, grad)
 
 
-def normalise(passes: Passes, peers: Processes, tensors: Sequence[Tensor]) -> Sequence[Any]:
+def normalise(
+    passes: Passes, peers: Processes, tensors: Sequence[Tensor], may_overwrite: bool
+) -> Sequence[Any]:
     """y and the new running statistics of a training call on this process's shard."""
-    shard, given = _Shard(passes, tensors), [tensor for tensor in tensors if tensor is not None]
+    shard = _Shard(passes, tensors, may_overwrite)
+    given = [tensor for tensor in tensors if tensor is not None]
     if not paddle.in_dynamic_mode():
         return _append_to_program(shard, peers, *given)
     outputs = _Layer.apply(shard, *given)

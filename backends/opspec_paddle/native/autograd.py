@@ -9,6 +9,7 @@ from paddle import Tensor
 
 from opspec_native import calls
 from opspec_native.calls import Launch
+from opspec_paddle.backend.recompute import in_segment
 from opspec_paddle.native import kernels as native_kernels
 
 
@@ -41,6 +42,7 @@ def apply(call: Launch, *inputs: Any) -> Sequence[Any]:
     if call.kernel == "norm":
         wanted[3:] = False, False  # running statistics have no gradient
     in_place = calls.keeps_output(call) and x.is_contiguous() and not (wanted[0] and x.is_leaf)
+    in_place = in_place and not in_segment()
     if not any(wanted):
         outputs = native_kernels.run(call, inputs, x if in_place else None)
         if in_place:

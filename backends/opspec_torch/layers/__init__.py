@@ -8,7 +8,8 @@ from torch.nn import functional
 from torch.nn.modules.batchnorm import _NormBase
 
 from opspec.adapter_kit import layers
-from opspec_torch.layers import checkpoints, functions
+from opspec_torch.backend import checkpoints
+from opspec_torch.layers import functions
 from opspec_torch.layers.sync import Group, GroupHolder
 
 
@@ -63,7 +64,8 @@ class ABN(_NormBase):
         momentum, training = self._get_momentum_and_training()
         mean, variance = self._get_running_stats()
         state = (mean, variance, self.weight, self.bias)
-        y = functional.batch_norm(x, *state, training, momentum, float(self.eps))
+        eps = 1e-300 if self.eps == 0 else float(self.eps)  # torch refuses 0
+        y = functional.batch_norm(x, *state, training, momentum, eps)
         given = self.activation_param
         parameter = 0.0 if given is None else float(given)
         return functions.activate(y, self.activation.lower(), parameter)

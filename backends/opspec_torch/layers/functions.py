@@ -14,8 +14,9 @@ from opspec.ops.inplace_abn import OP as INPLACE_ABN
 from opspec.runtime.frameworks import is_traced
 from opspec.spec.op import Attrs
 from opspec_native import calls, gpus
+from opspec_torch.backend import checkpoints
 from opspec_torch.backend.arrays import TORCH
-from opspec_torch.layers import checkpoints, sync
+from opspec_torch.layers import sync
 
 __all__ = ["inplace_abn", "inplace_abn_sync"]
 
@@ -227,7 +228,8 @@ class _Eager(torch.autograd.Function):
         if overwrites:
             y = x if y is x else x.copy_(y)
             ctx.mark_dirty(x)
-        ctx.version = y._version + overwrites if checkpoints.recomputes_saved_tensors() else None
+        is_unchecked = checkpoints.recomputes_saved_tensors() and not y.is_inference()
+        ctx.version = y._version + overwrites if is_unchecked else None
         ctx.save_for_backward(y, weight, bias, stats, count)
         return y
 

@@ -16,6 +16,7 @@ from torch.compiler import is_compiling
 
 from opspec_native import calls
 from opspec_native.calls import MAX_INPUTS, MAX_OUTPUTS, Launch
+from opspec_torch.backend.checkpoints import in_segment
 from opspec_torch.native import kernels as native_kernels
 
 _PLAIN = (Tensor, torch.nn.Parameter, type(None))
@@ -26,7 +27,7 @@ _any_requires_grad = torch._C._any_requires_grad  # type: ignore[attr-defined]
 def apply(call: Launch, *inputs: Any) -> Sequence[Any]:
     """Any kernel's outputs. The first output of an op's forward kernel is differentiable.
 
-    inplace_abn overwrites x in eager mode, unless autograd or x's strides forbid it.
+    inplace_abn overwrites x in eager mode, unless autograd, a checkpoint or x's strides forbid it.
     """
     if forward_ad._current_level >= 0 and any(_may_have_tangent(t) for t in inputs):
         raise NotImplementedError(calls.NO_SECOND_DERIVATIVE)
@@ -89,7 +90,7 @@ def _may_overwrite(call: Launch, x: Tensor, records: bool) -> bool:
         return False
     if x.is_inference() and not torch.is_inference_mode_enabled():
         return False
-    return native_kernels.can_overwrite(call, x)
+    return native_kernels.can_overwrite(call, x) and not in_segment()
 
 
 class _Recorded(torch.autograd.Function):
