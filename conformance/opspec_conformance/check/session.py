@@ -33,6 +33,7 @@ from opspec_conformance.check.witnesses import with_own_cause
 from opspec_conformance.check.worker import CaseWorker
 from opspec_conformance.check.write_known import Checked
 from opspec_conformance.engine.outcome import Outcome, Status
+from opspec_conformance.workers.launch import tune_for_judging
 from opspec_conformance.workers.target import Profile, Target
 from opspec_conformance.workers.worker import Limits, Stopped
 
@@ -79,11 +80,8 @@ class Session:
         options = replace(self.options, accept=targets[0].accept)
         report = CheckReport(self.selection.seed, [self.selection.shard], options=options)
         # Each worker has a core to itself, and idle threads would spin on the others.
-        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-        # glibc would hand each large temporary back to the system, and fault it in again.
-        os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", str(32 << 20))
-        os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(256 << 20))
+        tune_for_judging()
         with contextlib.ExitStack() as stack:
             kind = DebugWorker if self.debug else CaseWorker
             workers = [stack.enter_context(kind(target, self.limits)) for target in targets]

@@ -96,6 +96,7 @@ def resnet(
     from opspec_conformance.resnet import report as reporting
     from opspec_conformance.resnet.run import Request, run
     from opspec_conformance.resnet.settings import MAX_PIXELS
+    from opspec_conformance.workers.launch import tune_for_judging
     from opspec_conformance.workers.target import Target
     from opspec_conformance.workers.worker import Limits, Worker
 
@@ -130,6 +131,7 @@ def resnet(
     # A baseline brings its own sizes, which may be the largest.
     pixels = MAX_PIXELS if baseline else (batch or 8) * (size or (224 if full else 64)) ** 2
     limits = Limits.of(timeout, math.inf, _STEP_SECONDS * max(1, pixels / _PIXELS_IN_THAT_TIME))
+    tune_for_judging()
     with ExitStack() as stack:
         workers = {
             name: stack.enter_context(Worker(Target(name, device, tf32), limits))

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 from opspec import Ops
 from opspec.ops import OPS
-from opspec.spec.op import Attrs, Shape, TensorInfo
+from opspec.spec.dtypes import Array
+from opspec.spec.op import Attrs, Op, Shape, describe
 from opspec_conformance.resnet.settings import Settings
 
 Tensors = dict[str, Any]
@@ -31,6 +32,14 @@ class Layer(NamedTuple):
 
     def attributes(self, training: bool) -> Attrs:
         return {**self.attrs, "training": training} if self.statistics else self.attrs
+
+
+class Checked(NamedTuple):
+    """A layer's call once the op's rules have been applied. An absent input's info is None."""
+
+    op: Op
+    infos: tuple[Any, ...]
+    attrs: Attrs
 
 
 def tap_name(layer: str, port: int | str) -> str:
@@ -134,32 +143,44 @@ class Network:
     def layer(self, name: str) -> Layer:
         return next(layer for layer in self.layers if layer.name == name)
 
-    def tap_shapes(self, image_shape: Shape) -> dict[str, Shape]:
-        """A tap at each floating source of each layer, and at each output that is read twice."""
-        shapes = {"images": image_shape} | self.parameters | self.statistics
-        infos = {name: TensorInfo(shape, "float32") for name, shape in shapes.items()}
-        infos["labels"] = TensorInfo(image_shape[:1], "int64")
-        taps = {}
+    def checked(self, arrays: dict[str, Array], training: bool) -> dict[str, Checked]:
+        """Each layer's call, given the images, labels, parameters and statistics."""
+        infos = {name: describe(array) for name, array in arrays.items()}
+        calls = {}
         for layer in self.layers:
             op, names = OPS[layer.op], (*layer.sources, *layer.parameters, *layer.statistics)
-            given, attrs = op.arguments(*(infos[name] for name in names), **layer.attributes(True))
-            infos[layer.name] = op.results(given, op.check(*given, **attrs))["y"]
+            given, attrs = op.arguments(*map(infos.get, names), **layer.attributes(training))
+            call = calls[layer.name] = Checked(op, given, op.check(*given, **attrs))
+            infos[layer.name] = op.results(given, call.attrs)["y"]
+        return calls
+
+    def tap_shapes(self, calls: dict[str, Checked]) -> dict[str, Shape]:
+        """A tap at each floating source of each layer, and at each output that is read twice."""
+        taps = {}
+        for layer in self.layers:
+            op, infos, attrs = calls[layer.name]
             for port, source in enumerate(layer.sources):
                 if source != "labels":
-                    taps[tap_name(layer.name, port)] = infos[source].shape
+                    taps[tap_name(layer.name, port)] = infos[port].shape
             if len(self.readers.get(layer.name, ())) > 1:
-                taps[tap_name(layer.name, "y")] = infos[layer.name].shape
+                taps[tap_name(layer.name, "y")] = op.shape(*infos, **attrs)
         return taps
 
 
 def forward(
-    ops: Ops, layers: list[Layer], given: Tensors, training: bool, watched: bool = False
+    ops: Ops,
+    layers: list[Layer],
+    given: Tensors,
+    training: bool,
+    checked: dict[str, Checked] | None = None,
+    watched: bool = False,
 ) -> tuple[Tensors, Tensors]:
     """Each layer's output and the new statistics.
 
     `given` holds the images, labels, parameters and statistics. It may also hold taps: zeros that
     are added to an activation, so that their gradient is the activation's. With `watched`, no
-    output is overwritten by a later layer.
+    output is overwritten by a later layer. With `checked`, no rule is applied again: a compiler
+    that traces Python would spend half of its time on them.
     """
     outputs, flowing, statistics = {}, dict(given), {}
     for layer in layers:
@@ -172,7 +193,11 @@ def forward(
                 tensor = tensor * 1.0
             tensors.append(tensor)
         tensors += [given[name] for name in layer.parameters + layer.statistics]
-        y = getattr(ops, layer.op)(*tensors, **layer.attributes(training))
+        if checked is None:
+            y = getattr(ops, layer.op)(*tensors, **layer.attributes(training))
+        else:
+            op, infos, attrs = checked[layer.name]
+            y = ops._run(op, tensors + [None] * (len(infos) - len(tensors)), attrs, infos)
         if layer.statistics:
             y, statistics[layer.statistics[0]], statistics[layer.statistics[1]] = y
         outputs[layer.name], tap = y, given.get(tap_name(layer.name, "y"))

@@ -13,7 +13,7 @@ from opspec.spec.dtypes import Array
 from opspec_conformance.engine.execute import RanEagerly
 from opspec_conformance.engine.witness import GraphWitness
 from opspec_conformance.resnet.data import Batch
-from opspec_conformance.resnet.network import Network, Tensors, forward, split_name
+from opspec_conformance.resnet.network import Checked, Network, Tensors, forward, split_name
 from opspec_conformance.resnet.partial import Completed
 from opspec_conformance.resnet.settings import Settings
 
@@ -75,12 +75,17 @@ class Trainer:
         narrowed = {name: state.parameters[name].astype(dtype) for name in names}
         return state._replace(parameters=state.parameters | narrowed)
 
+    def _calls(self, state: State, batch: Batch, training: bool) -> dict[str, Checked]:
+        held, inputs = self.held(state, batch), {"images": batch.images, "labels": batch.labels}
+        return self.network.checked(held.parameters | held.statistics | inputs, training)
+
     def step(self, state: State, batch: Batch, rate: float) -> Stepped:
         ops, layers = self.ops, self.network.layers
         momentum, decay = self.settings.momentum, self.settings.weight_decay
+        checked = self._calls(state, batch, True) if self.mode else None
 
         def loss_of(parameters: Tensors, others: Tensors) -> tuple[Any, ...]:
-            outputs, statistics = forward(ops, layers, {**parameters, **others}, True)
+            outputs, statistics = forward(ops, layers, {**parameters, **others}, True, checked)
             return outputs["loss"], outputs["fc"], statistics
 
         differentiated = ops.value_and_grad(loss_of)
@@ -120,10 +125,11 @@ class Trainer:
 
     def evaluate(self, state: State, batch: Batch) -> Stepped:
         ops, layers = self.ops, self.network.layers
+        checked = self._calls(state, batch, False) if self.mode else None
 
         def predict(images: Any, labels: Any, weights: Tensors) -> tuple[Any, Any]:
             given = {**weights, "images": images, "labels": labels}
-            outputs = forward(ops, layers, given, False)[0]
+            outputs = forward(ops, layers, given, False, checked)[0]
             return outputs["fc"], outputs["loss"]
 
         held = self.held(state, batch)
@@ -133,11 +139,14 @@ class Trainer:
     def watch(self, state: State, batch: Batch, training: bool) -> Watched:
         """The same pass as one whole graph that also returns its intermediates."""
         ops, layers = self.ops, self.network.layers
-        shapes = self.network.tap_shapes(batch.images.shape) if training else {}
+        calls = self._calls(state, batch, training)
+        checked = calls if self.mode else None
+        shapes = self.network.tap_shapes(calls) if training else {}
         tap_names = list(shapes)
 
         def loss_of(variables: Tensors, others: Tensors) -> tuple[Any, ...]:
-            outputs, statistics = forward(ops, layers, {**variables, **others}, training, True)
+            given = {**variables, **others}
+            outputs, statistics = forward(ops, layers, given, training, checked, watched=True)
             return outputs["loss"], outputs, statistics
 
         differentiated = ops.value_and_grad(loss_of)

@@ -35,6 +35,14 @@ def launch(log: Path) -> tuple[BaseProcess, Connection]:
     return process, ours
 
 
+def tune_for_judging() -> None:
+    """Settings for workers yet to start, in which NumPy judges several calls side by side."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # glibc would hand each large temporary back to the system, and fault it in again.
+    os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", str(32 << 20))
+    os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(256 << 20))
+
+
 @functools.cache
 def _context() -> Any:
     forks = hasattr(os, "fork") and "forkserver" in multiprocessing.get_all_start_methods()
