@@ -78,7 +78,7 @@ class Backend:
         """A context in which arithmetic on these tensors keeps their precision."""
         return nullcontext()
 
-    def _fingerprint(self, tensors: tuple[Any, ...], settings: object) -> bytes | None:
+    def _fingerprint(self, tensors: tuple[Any, ...], settings: tuple[str, Attrs]) -> bytes | None:
         """Equal only for calls that the rules cannot tell apart. None has this one checked."""
         return None
 

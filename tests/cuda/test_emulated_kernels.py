@@ -1,5 +1,6 @@
 """What the conformance suite cannot aim at: each path of the kernels, and how they are launched."""
 
+import ctypes
 import mmap
 
 import numpy as np
@@ -86,6 +87,42 @@ def test_the_callers_device_is_restored_after_a_launch_and_after_an_error():
     with pytest.raises(RuntimeError, match="hswish: CUDA failed while launching a kernel: invalid"):
         ops.hswish(x)
     assert ops.backend.library.emulator_current_device() == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "attrs"),
+    [
+        ("hswish", {}),
+        ("pad", {"widths": [(0, 0)] * 3 + [(1, 1)]}),
+        ("max_pool2d", {"kernel": 2}),
+        ("batch_norm", {"training": False}),
+        ("inplace_abn", {"training": False}),
+    ],
+)
+def test_a_call_on_an_empty_tensor_launches_something_for_xla_to_capture(name, attrs, monkeypatch):
+    ops, launches = emulated(), []
+    run, count = ops.backend.run, ops.backend.library.emulator_launches
+
+    def counted(*arguments, **options):
+        before, outputs = count(), run(*arguments, **options)
+        launches.append(count() - before)
+        return outputs
+
+    monkeypatch.setattr(ops.backend, "run", counted)
+    state = [np.ones(3, np.float32)] * (4 if "training" in attrs else 0)
+    inputs = [np.ones((0, 3, 4, 4), np.float32), *state]
+    y = getattr(ops, name)(*inputs, **attrs)
+    ops.gradients(name, y[0] if state else y, *inputs, **attrs)
+    assert len(launches) >= 2
+    assert all(launches)
+
+
+def test_a_gpu_that_cannot_load_the_kernels_is_told_from_one_that_can():
+    library = emulated().backend.library
+    library.emulator_obstacle.restype = ctypes.c_char_p
+    assert library.emulator_obstacle(1) == b""
+    assert library.emulator_obstacle(2).endswith(b"loading the kernels: no kernel image")
+    assert library.emulator_current_device() == 0
 
 
 def test_a_device_that_does_not_exist_is_an_error():

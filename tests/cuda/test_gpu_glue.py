@@ -10,6 +10,7 @@ import pytest
 
 import opspec
 from opspec_conformance.bench import contenders, gpu, problems, results
+from opspec_native import gpus
 from opspec_native.library import native
 from support.cuda import ROOT, run
 
@@ -17,7 +18,7 @@ NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu"}
 LAUNCH_WITH_NO_GPU = """
 import ctypes, numpy
 from opspec_native.library import native
-print(native.cuda_status())
+print(native.cuda_status(), native.cuda_obstacle(0))
 pointer = ctypes.pythonapi.PyCapsule_GetPointer
 pointer.restype, pointer.argtypes = ctypes.c_void_p, [ctypes.py_object, ctypes.c_char_p]
 x, y = capsules = [numpy.ones(3).__dlpack__() for _ in "xy"]
@@ -44,7 +45,7 @@ def test_device_cuda_without_a_gpu_is_one_line_and_exit_2(command):
 @needs_kernels
 def test_without_a_gpu_the_module_loads_and_a_launch_raises():
     done = run(sys.executable, "-c", LAUNCH_WITH_NO_GPU, env=NO_GPU)
-    assert "built, but " in done.stdout
+    assert re.search("built, but .* CUDA failed while finding the current device", done.stdout)
     assert "RuntimeError: native hswish: CUDA failed while" in done.stdout
 
 
@@ -91,10 +92,10 @@ def test_jax_leaves_conv2d_to_xla_on_a_gpu_only(jax_with_a_gpu, platform, is_our
 def test_torch_leaves_conv2d_to_its_adapter_on_a_gpu(monkeypatch):
     import torch
 
-    ops, x = opspec.load("torch-native"), torch.ones(1, 2, 3, 3, requires_grad=True)
-    assert "Convolution" not in ops.conv2d(x, x).grad_fn.name()
+    x = torch.ones(1, 2, 3, 3, requires_grad=True)
+    assert "Convolution" not in opspec.load("torch-native").conv2d(x, x).grad_fn.name()
     monkeypatch.setattr(torch.Tensor, "is_cuda", True)
-    assert "Convolution" in ops.conv2d(x, x).grad_fn.name()
+    assert "Convolution" in opspec.load("torch-native").conv2d(x, x).grad_fn.name()
 
 
 def test_on_a_gpu_conv2d_is_reported_as_borrowed():
@@ -108,8 +109,8 @@ def test_a_build_without_cuda_kernels_says_how_to_get_them(monkeypatch):
     import jax
 
     monkeypatch.setattr(jax, "devices", lambda device: ["a GPU"])
-    monkeypatch.setattr(native, "cuda_status", lambda: "not built")
-    with pytest.raises(opspec.BackendError, match="OPSPEC_CUDA=ON pip install"):
+    monkeypatch.setattr(gpus, "obstacle", lambda index: "the CUDA kernels were not built")
+    with pytest.raises(opspec.BackendError, match=r"not built.*OPSPEC_CUDA=ON pip install"):
         opspec.load("jax-native", device="cuda")
 
 

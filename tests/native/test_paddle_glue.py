@@ -49,6 +49,17 @@ def test_a_strided_view_stays_a_view():
     np.testing.assert_array_equal(y.numpy(), opspec.load("native").hswish(X.swapaxes(2, 3)))
 
 
+def test_repeated_calls_on_other_values_and_views_are_right():
+    for scale in (1, 2, 3):
+        x, right = leaf(scale * X), opspec.load("native").batch_norm(scale * X[1:], training=True)
+        np.testing.assert_array_equal(OPS.batch_norm(x[1:], training=True)[0].numpy(), right[0])
+        (slope,) = paddle.grad(OPS.hswish(x), x, x.detach())
+        (right,) = opspec.load("native").gradients("hswish", scale * X, scale * X)
+        np.testing.assert_array_equal(slope.numpy(), right)
+    with pytest.raises(opspec.SpecError):
+        OPS.batch_norm(x[1:], training=True, eps=-1.0)
+
+
 def test_a_second_derivative_raises():
     x = leaf()
     (slope,) = paddle.grad(OPS.hswish(x).sum(), x, create_graph=True)

@@ -6,10 +6,14 @@ from typing import Any
 import paddle
 from paddle import Tensor
 
+from opspec.spec.op import Attrs
 from opspec_native.calls import Launch
 from opspec_native.ops import NativeOps
 from opspec_paddle.backend.adapter import PaddleBackend
 from opspec_paddle.native import autograd as native_autograd
+from opspec_paddle.native import kernels as native_kernels
+
+_OWN_OPS = tuple(vars(NativeOps))
 
 
 class NativePaddleBackend(NativeOps, PaddleBackend):
@@ -23,3 +27,9 @@ class NativePaddleBackend(NativeOps, PaddleBackend):
         if paddle.in_dynamic_mode():
             return gpu() if x.place.is_gpu_place() else cpu()
         return cpu() if paddle.get_device() == "cpu" else gpu()
+
+    def _fingerprint(self, tensors: tuple[Any, ...], settings: tuple[str, Attrs]) -> bytes | None:
+        # Under `to_static` this would break the graph, which only our own ops do anyway.
+        if settings[0] not in _OWN_OPS or not paddle.in_dynamic_mode():
+            return None
+        return native_kernels.fingerprint(tensors, settings)

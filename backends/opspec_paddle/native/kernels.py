@@ -1,5 +1,6 @@
 """Runs native kernels on Paddle tensors: directly in dygraph, through the shim in a Program."""
 
+import functools
 import struct
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +12,20 @@ from opspec_native import calls
 from opspec_native.calls import MAX_INPUTS, MAX_OUTPUTS, Launch
 from opspec_native.library import native
 from opspec_paddle.native import shim as native_shim
+
+_READER = native.Reader((Tensor, paddle.base.framework.EagerParamBase), None)
+_MAX_PLANS = 4096
+_plans: dict[bytes, Any] = {}
+
+
+def fingerprint(tensors: tuple[Any, ...], settings: object) -> bytes | None:
+    """For dygraph. Paddle's DLPack export trusts that a tensor is dense and has memory."""
+    for t in tensors:
+        if t is not None and not (
+            isinstance(t, Tensor) and t.is_dense() and t._is_initialized() and t.is_contiguous()
+        ):
+            return None
+    return _READER.fingerprint(tensors, settings)
 
 
 def _specs(tensors: Sequence[Tensor]) -> list[calls.Spec | None]:
@@ -38,10 +53,16 @@ def run(call: Launch, inputs: Sequence[Tensor], into: Tensor | None = None) -> l
     """
     if not paddle.in_dynamic_mode():
         return _append_operator(call, inputs)
+    inputs = tuple(inputs)
+    key = fingerprint(inputs, call[:])
+    if key is not None and (plan := _plans.get(key)) is not None:
+        planned: list[Any] = plan.run(inputs, into)
+        return planned
     place, given = inputs[0].place, _specs(inputs)
+    specs = calls.output_specs(call, given)
     outputs = [
         into if slot == 0 and into is not None else spec and _empty(spec, place)
-        for slot, spec in enumerate(calls.output_specs(call, given))
+        for slot, spec in enumerate(specs)
     ]
     scratch, stream = None, 0
     if place.is_gpu_place():
@@ -49,7 +70,16 @@ def run(call: Launch, inputs: Sequence[Tensor], into: Tensor | None = None) -> l
         stream = paddle.base.core._get_current_stream(place.gpu_device_id()).cuda_stream
     read = [_capsule(_dense(tensor)) for tensor in inputs]
     native.run(*call, read, [_capsule(tensor) for tensor in outputs], _capsule(scratch), stream)
+    if key is not None and place.is_cpu_place() and fingerprint(tuple(outputs), None):
+        _remember(key, call, len(inputs), specs, place)
     return outputs
+
+
+def _remember(key: bytes, call: Launch, count: int, outputs: Sequence[Any], place: Any) -> None:
+    if len(_plans) >= _MAX_PLANS:
+        _plans.clear()
+    makers = [(spec and functools.partial(_empty, spec, place), ()) for spec in outputs]
+    _plans[key] = native.Plan(_READER, *call, [(None, ())] * count, makers, None)
 
 
 def _empty(spec: calls.Spec, place: Any) -> Tensor:

@@ -12,12 +12,25 @@ from opspec_paddle.backend.base import differentiable
 Tensors = dict[str, Tensor]
 
 
+class _NextLayer(paddle.autograd.PyLayer):  # type: ignore[misc]
+    """Hands back a gradient as a model would. Paddle copies one that a caller passes in."""
+
+    @staticmethod
+    def forward(ctx: Any, y: Tensor, give: Callable[[], Tensor]) -> Tensor:
+        ctx.grad = give()
+        return paddle.zeros([])
+
+    @staticmethod
+    def backward(ctx: Any, _: Tensor) -> Any:
+        return ctx.grad
+
+
 class Peer(RawPaddleBackend):
     def gradient_step(
         self, forward: Callable[..., Tensor], inputs: Sequence[Tensor], grad: Tensor, compiled: bool
     ) -> Callable[[], object]:
         leaves = [differentiable(tensor) for tensor in inputs]
-        return lambda: paddle.grad([forward(*leaves)], leaves, [grad])
+        return lambda: paddle.grad([_NextLayer.apply(forward(*leaves), lambda: grad)], leaves)
 
     def training_step(
         self, loss: Any, parameters: Tensors, state: Tensors, rate: float, compiled: bool
