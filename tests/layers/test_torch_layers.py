@@ -35,7 +35,10 @@ def route(request, monkeypatch):
 def net():
     return nn.Sequential(
         *(nn.Conv2d(2, 4, 3), InPlaceABN(4), nn.Conv2d(4, 4, 1), BatchNorm2d(4), HSwish()),
-        *(InPlaceABNSync(4, momentum=None, activation="elu"), ABN(4, activation="elu")),
+        *(
+            InPlaceABNSync(4, momentum=None, activation="elu"),
+            ABN(4, momentum=None, activation="elu"),
+        ),
     )
 
 

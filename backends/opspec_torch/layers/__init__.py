@@ -61,11 +61,16 @@ class ABN(_NormBase):
     def forward(self, x: Tensor) -> Tensor:
         if not torch.jit.is_scripting():  # type: ignore[attr-defined]
             self._check_activation(self.activation, self.activation_param)
+            if self.momentum is None and torch.compiler.is_compiling() and x.numel():
+                # A graph cannot read the count of batches as a number.
+                return self._activate(_normalise(self, functions.stock_batch_norm, x))
         momentum, training = self._get_momentum_and_training()
         mean, variance = self._get_running_stats()
         state = (mean, variance, self.weight, self.bias)
         eps = 1e-300 if self.eps == 0 else float(self.eps)  # torch refuses 0
-        y = functional.batch_norm(x, *state, training, momentum, eps)
+        return self._activate(functional.batch_norm(x, *state, training, momentum, eps))
+
+    def _activate(self, y: Tensor) -> Tensor:
         given = self.activation_param
         parameter = 0.0 if given is None else float(given)
         return functions.activate(y, self.activation.lower(), parameter)

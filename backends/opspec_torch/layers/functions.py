@@ -28,6 +28,9 @@ if _NATIVE is not None:
 
     _NATIVE_DEVICES = ("cpu", "cuda")
 
+_MAX_REMEMBERED = 4096
+_valid_calls: dict[bytes, tuple[Attrs, bool]] = {}  # by fingerprint
+
 
 def _assign(value: Tensor, target: Tensor) -> None:
     with torch.no_grad():
@@ -89,14 +92,14 @@ def activated(
         return x if y is flat else y.reshape(x.shape)
     tensors, attrs = layers.abn_arguments(x, rest, "NCHW")
     is_shard = group is not None and bool(attrs["training"])
-    attrs = layers.check(INPLACE_ABN, _STOCK, tensors, attrs, is_shard=is_shard)
+    attrs, is_real = _checked(tensors, attrs, is_shard)
     if _is_exporting() and not is_shard:
         scale = Abn.of(attrs).scale(TORCH, tensors[1])
-        y = _stock_batch_norm(x, TORCH.like(scale, tensors[1]), *rest[1:7])
+        y = stock_batch_norm(x, TORCH.like(scale, tensors[1]), *rest[1:7])
         return activate(y, attrs["activation"], attrs["activation_param"])
     peers = sync.Processes(group, x) if is_shard else None
     passes = layers.Passes(LIBRARY, attrs, _kernel if _has_kernels(x) else None, peers)
-    if any(is_traced(tensor) for tensor in tensors):
+    if not is_real:
         # `mark_dirty` gives a graph's input a wrong gradient, and a graph reuses memory itself.
         if is_shard:
             y, *new = _Traced.apply(*tensors, passes)  # type: ignore[no-untyped-call]
@@ -117,10 +120,26 @@ def activated(
     return y
 
 
+def _checked(tensors: tuple[Any, ...], attrs: Attrs, is_shard: bool) -> tuple[Attrs, bool]:
+    """A valid call's attributes, and whether its tensors hold data. Repeated calls are quick."""
+    key = None
+    if _NATIVE is not None and not is_shard:
+        key = _NATIVE.backend._fingerprint(tensors, (INPLACE_ABN.name, attrs))
+    if key is not None and (found := _valid_calls.get(key)) is not None:
+        return found
+    attrs = layers.check(INPLACE_ABN, _STOCK, tensors, attrs, is_shard=is_shard)
+    found = attrs, not any(is_traced(tensor) for tensor in tensors)
+    if key is not None:
+        if len(_valid_calls) >= _MAX_REMEMBERED:
+            _valid_calls.clear()
+        _valid_calls[key] = found
+    return found
+
+
 def batch_norm(x: Tensor, *rest: Any) -> Tensor:
     """By position: weight, bias, running_mean, running_var, training, momentum and eps."""
     if not _has_kernels(x) or _is_exporting():
-        return _stock_batch_norm(x, *rest)
+        return stock_batch_norm(x, *rest)
     training, momentum, eps = rest[4:]
     y, *new = _ops_for(x).batch_norm(x, *rest[:4], training=training, momentum=momentum, eps=eps)
     LIBRARY.store(training, new, rest[2:4])
@@ -158,7 +177,7 @@ def _is_exporting() -> bool:
     return bool(torch.compiler.is_exporting() or torch.jit.is_tracing())  # type: ignore[attr-defined, no-untyped-call]
 
 
-def _stock_batch_norm(
+def stock_batch_norm(
     x: Tensor, weight: Tensor | None, bias: Tensor | None, mean: Any, var: Any, *rest: Any
 ) -> Tensor:
     return functional.batch_norm(x, mean, var, weight, bias, *rest)
