@@ -67,6 +67,7 @@ power: install
 
 docs: install
 	$(VENV)/bin/python -m opspec_conformance.reporting.manual > docs/ops.md
+	$(VENV)/bin/python -m opspec_conformance.reporting.api > docs/api.md
 	$(VENV)/bin/python -m opspec_conformance.reporting.stubs
 	$(VENV)/bin/python -m opspec_conformance.reporting.cause_table docs/causes.md
 	$(VENV)/bin/python docs/generate_divergences.py

@@ -67,6 +67,7 @@ class Info:
 
 
 def info() -> Info:
+    """What the kernels use here: the vector instructions, the threads and CUDA."""
     module = compiled()
     targets = tuple(module.available_targets())
     return Info(module.target(), targets, module.thread_count(), module.cuda_status())

@@ -1,4 +1,4 @@
-"""The base class of every backend. docs/backends.md is its manual."""
+"""The base class of every backend. docs/contract.md is its manual."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext

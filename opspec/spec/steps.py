@@ -1,7 +1,7 @@
 """Arithmetic that follows the errors of a kernel which rounds every step to a half type.
 
 An op writes its formula on `Stepped` values, and the tests of a whole tensor read off how far
-rounding can take the result. docs/judging.md has the derivation.
+rounding can take the result. docs/halves.md has the derivation.
 """
 
 import math

@@ -1,6 +1,6 @@
 """Tests of a whole half-precision tensor, for faults that each element's bound must let pass.
 
-docs/judging.md has the derivations.
+docs/halves.md has the derivations.
 """
 
 from collections.abc import Callable

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from opspec_conformance.reporting import manual, stubs
+from opspec_conformance.reporting import api, manual, stubs
 from support.commands import ROOT, run
 
 pytestmark = pytest.mark.slow
@@ -17,11 +17,41 @@ def examples(name):
     return re.findall(r"^```python\n(.*?)^```", PAGES[name].read_text(), re.M | re.S)
 
 
-@pytest.mark.parametrize("name", [name for name in PAGES if examples(name)])
+def findings(text):
+    return set(re.findall(r"^  \w+ \(\w+ in B\): .*", text, re.M))
+
+
+@pytest.mark.parametrize("name", [x for x in PAGES if examples(x) and x != "README.md"])
 def test_examples_run(tmp_path, name):
     (tmp_path / "example.py").write_text("\n".join(examples(name)))
     result = run("example.py", cwd=tmp_path, program=[sys.executable])
     assert result.returncode == 0, result.stderr
+    if name == "comparing.md":
+        printed = run("compare", "torch.trace", "paddle.trace", cwd=tmp_path).stdout
+        assert findings(printed) == findings(PAGES[name].read_text()) != set()
+        assert findings(PAGES["README.md"].read_text()) <= findings(printed)
+
+
+def test_the_readmes_tests_fail_as_shown(tmp_path):
+    (tmp_path / "example.py").write_text("\n".join(examples("README.md")))
+    printed = run("-m", "pytest", "example.py", cwd=tmp_path, program=[sys.executable]).stdout
+    shown = re.findall(r"^AssertionError: .*", PAGES["README.md"].read_text(), re.M)
+    assert f" {len(shown)} failed" in printed, printed
+    assert all(line in printed for line in shown), printed
+
+
+@pytest.mark.parametrize("name", ["README.md", "backends.md"])
+def test_the_faulty_backend_fails_as_shown(tmp_path, name):
+    (tmp_path / "mine.py").write_text(examples(name)[0])
+    narrow = "--op=hswish", "--stratum=values", "--jobs=1"
+    printed = run("check", "mine.py:Mine", *narrow, cwd=tmp_path).stdout
+    failure = re.compile(r"^FAIL .*\]|^  \w+\[0\]: expected.*", re.M)
+    assert failure.findall(printed) == failure.findall(PAGES[name].read_text()) != []
+
+
+def test_the_readme_links_to_every_page():
+    linked = set(re.findall(r"\(docs/([\w-]+\.md)", PAGES["README.md"].read_text()))
+    assert linked == PAGES.keys() - {"README.md"}
 
 
 @pytest.mark.parametrize("name", PAGES)
@@ -41,6 +71,10 @@ def test_links(name):
 
 def test_the_ops_page_is_fresh():
     assert PAGES["ops.md"].read_text() == manual.page(), "run `make docs`"
+
+
+def test_the_api_page_is_fresh():
+    assert PAGES["api.md"].read_text() == api.page(), "run `make docs`"
 
 
 def test_the_type_stubs_are_fresh():

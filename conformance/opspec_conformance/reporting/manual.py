@@ -16,7 +16,7 @@ what `opspec.load` returns. `opspec show OP` prints one section of this page. A 
 `opspec.SpecError`, with the same text on every backend and the rule's id at its end.
 
 The six main ops come first. They have [native kernels](native.md) too. The last section lists the
-[primitives](#primitives), in which a trace holds whatever is no op.
+[primitives](#primitives), the smaller steps into which a [recorded model](recording.md) is broken down.
 
 Each input has a role. An *activation* flows through a model and a *parameter* is learnt; both have
 gradients. *State* is returned anew after the result. An *index* holds integers that select.
@@ -44,7 +44,7 @@ def step(parameters, x):
 value, parameters = ops.compile(step)({"w": ops.from_numpy(w)}, ops.from_numpy(x))
 ```
 
-| Method | Meaning |
+| Method of `ops` | Meaning |
 |---|---|
 | `value_and_grad(fn)` | Differentiates by the first argument, a dict of tensors. If `fn` returns a tuple, the loss comes first and the rest passes through. |
 | `gradients(op, grad, ...)` | One op's gradients for an incoming `grad`. |
@@ -59,7 +59,7 @@ value, parameters = ops.compile(step)({"w": ops.from_numpy(w)}, ops.from_numpy(x
 - An empty batch is valid outside training-mode normalisation, and its parameter gradients are 0.
 - `layout="NHWC"` puts the channels on the last axis.
 - While tracing, the batch size may be unknown, and the rules that need it are skipped.
-- Unspecified: the sign of a zero; a result whose terms (squares, for a variance) overflow the
+- Unspecified, so that any value passes: the sign of a zero; a result whose terms (squares, for a variance) overflow the
   summing type when added in magnitude; a gradient element in which a non-finite value meets a zero
   slope, padding or an unselected position.
 """  # noqa: E501
@@ -68,9 +68,9 @@ _PRIMITIVES = """\
 ## Primitives
 
 A primitive is a small operation, such as a product or a transpose. Each has a reference, a bound
-and gradients, so a [trace](comparing.md) can hold a layer that a model spells out. No backend
-implements one, and `opspec check` has no cases for them. `opspec show NAME` prints the rules, and
-`assert_conforms` and `opspec compare --op NAME --actual FILE` judge a result of your own:
+and gradients, so a [recorded model](recording.md) can hold layers that are none of the ops. No
+backend implements one, and `opspec check` has no cases for them. `opspec show NAME` prints the
+rules. To judge a result of your own, use `opspec compare --op NAME --actual FILE`, or:
 
 ```python
 from opspec_conformance import assert_conforms
