@@ -142,16 +142,16 @@ class Ops(OpMethods):
             op.check_values(*values)
         result = self._run(op, tensors, attrs, infos)
         if key is not None and not indices and not op.takes[-1].variadic:
-            self._remember(key, op, tensors, attrs)
+            # In this frame, as Paddle's translator may take up another and cannot read the key.
+            if len(self._repeats) >= _MAX_REMEMBERED:
+                self._repeats.clear()
+            self._repeats[key] = self._repeater(op, tensors, attrs)
         return result
 
-    def _remember(self, key: bytes, op: Op, tensors: tuple[Any, ...], attrs: Attrs) -> None:
-        if len(self._repeats) >= _MAX_REMEMBERED:
-            self._repeats.clear()
+    def _repeater(self, op: Op, tensors: tuple[Any, ...], attrs: Attrs) -> Callable[..., Any]:
         backend = self.backend
-        self._repeats[key] = backend._shortcut(op.name, tensors, attrs) or (
-            lambda *later: op_forward(backend, op, later, attrs)
-        )
+        shortcut = backend._shortcut(op.name, tensors, attrs)
+        return shortcut or (lambda *later: op_forward(backend, op, later, attrs))
 
     def _run(
         self, op: Op, tensors: Sequence[Any], attrs: Attrs, infos: Sequence[TensorInfo | None]

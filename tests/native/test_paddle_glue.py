@@ -60,6 +60,17 @@ def test_repeated_calls_on_other_values_and_views_are_right():
         OPS.batch_norm(x[1:], training=True, eps=-1.0)
 
 
+@pytest.mark.parametrize("needs_gradient", [False, True])
+def test_repeated_calls_run_under_the_bytecode_translator(needs_gradient):
+    def model(x):
+        return OPS.relu(OPS.batch_norm(OPS.hswish(x * 2), training=True)[0])
+
+    translated = paddle.jit.to_static(model, full_graph=False, backend=None)
+    for width in (3, 3, 4, 3):
+        x = paddle.to_tensor(X[..., :width].copy(), stop_gradient=not needs_gradient)
+        np.testing.assert_array_equal(translated(x).numpy(), model(x).numpy())
+
+
 def test_a_second_derivative_raises():
     x = leaf()
     (slope,) = paddle.grad(OPS.hswish(x).sum(), x, create_graph=True)

@@ -13,8 +13,6 @@ from opspec_paddle.backend.adapter import PaddleBackend
 from opspec_paddle.native import autograd as native_autograd
 from opspec_paddle.native import kernels as native_kernels
 
-_OWN_OPS = tuple(vars(NativeOps))
-
 
 class NativePaddleBackend(NativeOps, PaddleBackend):
     name = "paddle-native"
@@ -29,7 +27,4 @@ class NativePaddleBackend(NativeOps, PaddleBackend):
         return cpu() if paddle.get_device() == "cpu" else gpu()
 
     def _fingerprint(self, tensors: tuple[Any, ...], settings: tuple[str, Attrs]) -> bytes | None:
-        # Under `to_static` this would break the graph, which only our own ops do anyway.
-        if settings[0] not in _OWN_OPS or not paddle.in_dynamic_mode():
-            return None
         return native_kernels.fingerprint(tensors, settings)

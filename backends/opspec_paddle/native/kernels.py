@@ -7,6 +7,7 @@ from typing import Any
 
 import paddle
 from paddle import Tensor
+from paddle.base.dygraph.base import in_sot_simulation_mode
 
 from opspec_native import calls
 from opspec_native.calls import MAX_INPUTS, MAX_OUTPUTS, Launch
@@ -19,8 +20,10 @@ _plans: dict[bytes, Any] = {}
 
 
 def fingerprint(tensors: tuple[Any, ...], settings: object) -> bytes | None:
-    """For dygraph. Paddle's DLPack export trusts that a tensor is dense and has memory."""
-    for t in tensors:
+    """None in a Program, and under `to_static`'s translator, which cannot follow a use of it."""
+    if in_sot_simulation_mode() or not paddle.in_dynamic_mode():
+        return None
+    for t in tensors:  # Paddle's DLPack export trusts that a tensor is dense and has memory
         if t is not None and not (
             isinstance(t, Tensor) and t.is_dense() and t._is_initialized() and t.is_contiguous()
         ):
@@ -71,15 +74,11 @@ def run(call: Launch, inputs: Sequence[Tensor], into: Tensor | None = None) -> l
     read = [_capsule(_dense(tensor)) for tensor in inputs]
     native.run(*call, read, [_capsule(tensor) for tensor in outputs], _capsule(scratch), stream)
     if key is not None and place.is_cpu_place() and fingerprint(tuple(outputs), None):
-        _remember(key, call, len(inputs), specs, place)
+        if len(_plans) >= _MAX_PLANS:
+            _plans.clear()
+        makers = [(spec and functools.partial(_empty, spec, place), ()) for spec in specs]
+        _plans[key] = native.Plan(_READER, *call, [(None, ())] * len(inputs), makers, None)
     return outputs
-
-
-def _remember(key: bytes, call: Launch, count: int, outputs: Sequence[Any], place: Any) -> None:
-    if len(_plans) >= _MAX_PLANS:
-        _plans.clear()
-    makers = [(spec and functools.partial(_empty, spec, place), ()) for spec in outputs]
-    _plans[key] = native.Plan(_READER, *call, [(None, ())] * count, makers, None)
 
 
 def _empty(spec: calls.Spec, place: Any) -> Tensor:
