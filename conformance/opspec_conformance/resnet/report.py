@@ -15,7 +15,7 @@ from opspec_conformance.resnet import plots
 from opspec_conformance.resnet.network import Network
 from opspec_conformance.resnet.results import Comparison, ResNetReport
 
-_COLUMNS = ("backend", "mode", "against", "checks", "tensors", "of bound", "result")
+_COLUMNS = ("backend", "mode", "against", "checks", "tensors", "error/bound", "result")
 _STYLES = {"pass": "green", "fail": "bold red", "unsupported": "yellow"}
 _VERDICTS = {"pass": "Conforms.", "fail": "Does not conform.", "unsupported": "Nothing to check."}
 _OTHERS_SHOWN = 4
