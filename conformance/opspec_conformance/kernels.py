@@ -1,11 +1,16 @@
 """Judge a fused kernel against its plain reference, for users' own tests."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from opspec.adapter_kit.arguments import LAYER, with_state
 from opspec.adapter_kit.matching import Reference
+from opspec.adapter_kit.runs import Trial, gradient_of
 from opspec.errors import SpecError, unknown_name
+from opspec.spec.dtypes import FLOATS
 from opspec.spec.rounding import ACCURACIES
+from opspec.trace.tensors import to_array
 
 
 def assert_matches(
@@ -19,6 +24,8 @@ def assert_matches(
 
     Both are functions of torch's, Paddle's or JAX's tensors, and return a tensor or a tree of them.
     The reference is recorded, and its graph gives each element a bound. The kernel may be anything.
+    If both are layers with equal weights, their parameters' gradients and buffers are judged too.
+
     Raises `AssertionError` for a fault, and where the bound proves nothing. `accuracy` may hold
     "rounds-once", "tf32" or "fast-math". Returns the share of its bound that each tensor used.
     """
@@ -29,8 +36,12 @@ def assert_matches(
             raise SpecError(unknown_name("accuracy", name, ACCURACIES))
     if not callable(kernel) or not callable(reference):
         raise TypeError("assert_matches takes two functions and then their inputs, not results")
-    plain = Reference(reference, inputs)
-    (found,) = plain.findings([plain.tried(kernel)], accuracy)
+    kernel, reference, arguments = with_state(kernel, reference, inputs)
+    plain = Reference(reference, arguments)
+    trial = plain.tried(kernel)
+    if len(arguments) > len(inputs):
+        trial = _for_inference(trial, plain.outputs)
+    (found,) = plain.findings([trial], accuracy)
     lines = [f"{name}: " + "\n    ".join(fault) for name, fault in found.faults.items()]
     lines += [f"{name} is undecided: {reason}" for name, reason in found.undecided.items()]
     if found.faults:
@@ -39,4 +50,27 @@ def assert_matches(
     if found.undecided:
         headline = "undecided: this check proves nothing, as it cannot tell a fault from rounding"
         raise AssertionError("\n  ".join([headline, *lines]))
+    for gap in _unchecked(plain):
+        warnings.warn(f"assert_matches passed, but {gap}", stacklevel=2)
     return found.shares
+
+
+def _for_inference(trial: Trial, outputs: Sequence[str]) -> Trial:
+    """A layer with no backward pass needs none, if only its own parameters ask for a gradient."""
+    gradients = trial.arrays.keys() - outputs
+    if trial.unfollowed and all(x.startswith(gradient_of(f"{LAYER}.")) for x in gradients):
+        return trial._replace(arrays={name: trial.arrays[name] for name in outputs})
+    return trial
+
+
+def _unchecked(plain: Reference) -> list[str]:
+    found = []
+    if plain.trained_elsewhere:
+        found.append(
+            "the reference trains tensors that are not among its inputs, and their gradients were "
+            "not compared; pass them as inputs, or pass two layers with equal weights"
+        )
+    arrays = [x for x in map(to_array, plain.named.values()) if x is not None and x.size > 1]
+    if arrays and all(x.dtype.name in FLOATS and (x == x.flat[0]).all() for x in arrays):
+        found.append("each input repeats one value, so a wrong index or axis would pass too")
+    return found

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opspec.adapter_kit.findings import Findings
-from opspec.adapter_kit.one_pass import OnePass
+from opspec.adapter_kit.one_pass import TAPS, OnePass
 from opspec.adapter_kit.replica import INPUT_OF, OUTPUT_OF, Arrays, Kind, Label, Pass, Replica
 from opspec.spec.distances import same_bits
 
@@ -44,13 +44,34 @@ class Modes(NamedTuple):
 
 
 @dataclass
+class _Differing:
+    """A pass whose bits differ. `open_arrays` are the graph mode's, where `whole` is undecided."""
+
+    step: Pass
+    whole: Findings[Label]
+    open_arrays: Arrays
+    is_blunt: bool
+    by_layer: Findings[Label] = field(default_factory=Findings)
+
+    @property
+    def needs_layers(self) -> bool:
+        return bool(self.whole.faults or self.whole.undecided or self.is_blunt)
+
+    def settle(self, tapped: Arrays) -> None:
+        """A tensor is right if a run in which each layer is right gives the same bits."""
+        if any(key.kind in TAPS for key in self.by_layer.undecided):
+            return
+        for key, array in self.open_arrays.items():
+            if key in self.by_layer.shares and key in tapped and same_bits(array, tapped[key]):
+                self.whole.shares[key] = self.by_layer.shares[key]
+                self.whole.suspected.pop(key, None)
+                del self.whole.undecided[key]
+
+
+@dataclass
 class _Comparison:
-    tensors: int = 0
-    undecided: dict[str, str] = field(default_factory=dict)
-    # The pass with the first fault, or else the first whose bits differ.
-    telling: Pass | None = None
-    faults: dict[Label, list[str]] = field(default_factory=dict)
-    rounds_coarsely: bool = False
+    equal_tensors: int = 0
+    differing: list[_Differing] = field(default_factory=list)
     changing_state: list[str] = field(default_factory=list)
     graph_breaks: Sequence[str] = ()
 
@@ -58,20 +79,29 @@ class _Comparison:
 def assert_agreement(modes: Modes, passes: Sequence[Pass], strict: bool) -> Agreement:
     """Compare bit for bit. If bits differ, the propagated bound tells rounding from a fault."""
     __tracebackhide__ = True
-    found, by_layer, note = _compare(modes, passes), Findings[Label](), ""
-    if found.telling and (found.faults or found.undecided or found.rounds_coarsely):
-        try:
-            by_layer = _compare_layers(modes, passes, found.telling)
-        except Exception as error:  # each compiler has its own ways to refuse a hook
-            note = f"its layers could not be watched ({type(error).__name__})"
-    if found.faults or by_layer.faults:
-        raise AssertionError(_report(modes, found, by_layer.faults, note))
+    found, note = _compare(modes, passes), ""
+    try:
+        _compare_layers(modes, passes, [x for x in found.differing if x.needs_layers])
+    except Exception as error:  # each compiler has its own ways to refuse a hook
+        note = f"its layers could not be watched ({type(error).__name__})"
+    for one in found.differing:
+        if one.whole.faults or one.by_layer.faults:
+            raise AssertionError(_report(modes, found, one, note))
+        for judged in (one.by_layer, one.whole):
+            for first in judged.suspected:
+                headline = f"undecided: {modes.graph} is far from {modes.eager} {one.step.when}"
+                where = f"first in {_place(first)}: {judged.undecided[first]}"
+                raise AssertionError(f"{headline}, {where}")
     if note:
         warnings.warn(f"{modes.graph} was judged only as a whole, as {note}", stacklevel=3)
-    check = "float64" if found.telling else "bit for bit"
-    undecided = named_undecided(modes.graph, found.undecided, strict)
-    steps = len(passes) - passes[0].training
-    return Agreement(check, steps, found.tensors, undecided, tuple(found.graph_breaks))
+    reasons = {str(key): x for one in found.differing for key, x in one.whole.undecided.items()}
+    return Agreement(
+        "float64" if found.differing else "bit for bit",
+        len(passes) - passes[0].training,
+        found.equal_tensors + sum(len(one.whole.shares) for one in found.differing),
+        named_undecided(modes.graph, reasons, strict),
+        tuple(found.graph_breaks),
+    )
 
 
 def named_undecided(mode: str, reasons: Mapping[str, str], strict: bool) -> tuple[str, ...]:
@@ -125,7 +155,7 @@ def _compare(modes: Modes, passes: Sequence[Pass]) -> _Comparison:
     __tracebackhide__ = True
     eager, graph, found = modes.new_eager(), modes.new_graph(False), _Comparison()
     for step in passes:
-        if found.telling:
+        if found.differing:
             eager.load(graph)
         before, state = eager.eager_copy(), _python_state(eager)
         plain = _run(eager, step)
@@ -134,39 +164,44 @@ def _compare(modes: Modes, passes: Sequence[Pass]) -> _Comparison:
         _require_finite(plain, f"{step.when}, in {modes.eager}")
         arrays = _run(graph, step)
         found.graph_breaks = graph.graph_breaks
-        if found.telling:  # the two optimisers have had other gradients since
+        if found.differing:  # the two optimisers have had other gradients since
             plain = {
                 key: arrays.get(key, x) if key.kind is Kind.UPDATED else x
                 for key, x in plain.items()
             }
         if arrays.keys() == plain.keys() and all(same_bits(x, plain[k]) for k, x in arrays.items()):
-            found.tensors += sum(key.kind is not Kind.INCOMING for key in arrays)
+            found.equal_tensors += sum(key.kind is not Kind.INCOMING for key in arrays)
             continue
         one = OnePass(before, step, arrays, None, modes.graph_narrows_to)
         judged = one.findings()
-        found.tensors += len(judged.shares)
-        found.rounds_coarsely |= one.rounds_coarsely
-        found.undecided |= {str(key): reason for key, reason in judged.undecided.items()}
-        found.telling = step if judged.faults else found.telling or step
+        kept = {key: arrays[key] for key in judged.undecided if key in arrays}
+        found.differing.append(_Differing(step, judged, kept, one.is_blunt))
         if judged.faults:
-            found.faults = judged.faults
             break
-        _require_finite(arrays, f"{step.when}, in {modes.graph}")
+        if not judged.suspected:
+            _require_finite(arrays, f"{step.when}, in {modes.graph}")
     return found
 
 
-def _compare_layers(modes: Modes, passes: Sequence[Pass], telling: Pass) -> Findings[Label]:
-    """Run up to one pass again with a tap at each layer, and judge every layer by itself."""
+def _compare_layers(modes: Modes, passes: Sequence[Pass], wanted: list[_Differing]) -> None:
+    """Run the passes again with a tap at each layer, and judge every layer by itself."""
+    if not wanted:
+        return
     eager, graph = modes.new_eager(), modes.new_graph(True)
     for step in passes:
         eager.load(graph)
         if not (probes := eager.eager_copy(tapped=True).new_probes(step)):
-            break
+            return
         arrays = _run(graph, step, probes)
-        if step is telling:
-            return OnePass(eager, step, arrays, probes, modes.graph_narrows_to).findings()
+        if step is wanted[0].step:
+            one = wanted.pop(0)
+            one.by_layer = OnePass(eager, step, arrays, probes, modes.graph_narrows_to).findings()
+            if one.by_layer.faults:
+                return
+            one.settle(arrays)
+        if not wanted:
+            return
         _run(eager, step)
-    return Findings()
 
 
 def _python_state(replica: Replica) -> dict[str, Any]:
@@ -181,25 +216,28 @@ def _python_state(replica: Replica) -> dict[str, Any]:
     return state | {"Python's random state": random.getstate(), "NumPy's random state": numpy_state}
 
 
-def _report(modes: Modes, found: _Comparison, by_layer: dict[Label, list[str]], note: str) -> str:
-    assert found.telling is not None
-    first, lines = next(iter((by_layer or found.faults).items()))
+def _report(modes: Modes, found: _Comparison, one: _Differing, note: str) -> str:
+    whole, by_layer = one.whole.faults, one.by_layer.faults
+    first, lines = next(iter((by_layer or whole).items()))
     lines = [*lines]
-    if found.faults and (shown := next(iter(found.faults))) != first:
+    if whole and (shown := next(iter(whole))) != first:
         lines.append(f"with no layer watched, it shows in {shown}")
     elif not by_layer:
         lines.append(note or "no single layer is wrong when each is watched, which stops fusion")
     # The graph is built at the first step, from the state of that step.
     state = ", ".join(list(dict.fromkeys(found.changing_state))[:_MOST_LISTED])
-    if state and found.telling.seed > 1:
+    if state and one.step.seed > 1:
         lines.append(f"the model changes {state} as it runs, which a graph may have frozen")
     lines += [f"graph break: {reason}" for reason in found.graph_breaks]
-    headline = f"{modes.graph} differs from {modes.eager} {found.telling.when}, first in"
+    headline = f"{modes.graph} differs from {modes.eager} {one.step.when}, first in"
     return "\n  ".join([f"{headline} {_place(first)}. This is not rounding.", *lines])
 
 
 def _place(label: Label) -> str:
-    """A wrong gradient at a tap was made by the code that comes after the tap."""
+    """A wrong value at a tap was made by the code before it, and a gradient by the code after."""
+    if label.kind is Kind.TAPPED and label.name.startswith(INPUT_OF):
+        owner = label.name.removeprefix(INPUT_OF).partition(" (")[0].rpartition(".")[0]
+        return f"the forward pass of {f'layer {owner}' if owner else 'the model'}, in {label}"
     if label.kind is not Kind.TAPPED_GRADIENT:
         return str(label)
     layer = label.name.removeprefix(INPUT_OF).removeprefix(OUTPUT_OF).partition(" (")[0]

@@ -1,6 +1,6 @@
 """What is concluded of each tensor that two implementations have computed."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
@@ -9,13 +9,14 @@ import numpy as np
 from opspec.graph.judging import Judged
 from opspec.graph.wording import fault_lines
 from opspec.spec.distances import distance, norm, same_bits
-from opspec.spec.dtypes import FORMATS, Array, widen
+from opspec.spec.dtypes import FLOATS, FORMATS, Array, widen
 
 K = TypeVar("K", bound=Hashable)
 
 _MORE_TELLING = "use inputs that are varied and better conditioned, or a wider dtype"
 ZEROS_PASS = f"all zeros would pass; {_MORE_TELLING}"
-# Correct runs differ by a few times the measured noise; the tail of that ratio is long.
+# Correct runs differ by a few times the measured noise. The tail of that ratio is long, so
+# passing this margin raises a suspicion and proves nothing.
 _MARGIN = 1024
 # One flipped ReLU moves a gradient by percents.
 _KINK = 1 / 16
@@ -40,6 +41,10 @@ class Findings(Generic[K]):
     shares: dict[K, float] = field(default_factory=dict)
     faults: dict[K, list[str]] = field(default_factory=dict)
     undecided: dict[K, str] = field(default_factory=dict)
+    # Those of the undecided that are far off, with how far.
+    suspected: dict[K, str] = field(default_factory=dict)
+    # The gradients that the recorded side does not compute as its calls would.
+    hand_written: set[K] = field(default_factory=set)
 
     def add(
         self,
@@ -55,6 +60,8 @@ class Findings(Generic[K]):
         is_astray = bool(plain and plain.is_wrong) and (
             bool(blind) or _is_outside(plain, in_float64().get(key))
         )
+        if is_astray and is_gradient and not blind:
+            self.hand_written.add(key)
         if tested and not is_astray and not (blind and tested.is_wrong):
             if tested.is_wrong:
                 self.faults[key] = fault_lines(tested)
@@ -64,17 +71,54 @@ class Findings(Generic[K]):
                 self.shares[key] = tested.share
         elif same_bits(sides.tested, sides.plain):
             self.shares[key] = 0.0
-        elif text := _unbounded_fault(sides, in_float64().get(key), bool(blind), is_gradient):
-            self.faults[key] = [text]
-        elif blind:
-            self.undecided[key] = f"it depends on {blind}, which no bound covers"
-        elif tested:
-            self.undecided[key] = (
+        else:
+            self._add_unbounded(key, sides, in_float64().get(key), blind, is_gradient)
+
+    def _add_unbounded(
+        self, key: K, sides: Sides, wide: Array | None, blind: str | None, is_gradient: bool
+    ) -> None:
+        """`wide` is the plain side in float64."""
+        dtype, judged = sides.plain.dtype.name, sides.tested_judged
+        reason = "the recorder could not see it"
+        if blind:
+            reason = f"it depends on {blind}, which no bound covers"
+        elif judged:
+            reason = (
                 "the recorded side does not compute what its calls do, as with a hand-written "
                 "gradient"
             )
-        else:
-            self.undecided[key] = "the recorder could not see it"
+        if wide is not None and dtype in FORMATS:
+            size, gap = norm(wide), distance(sides.tested, sides.plain)
+            off = f"it is off by {gap / (size or 1):.2g} of its norm"
+            if judged and not blind and not judged.is_wrong and _is_outside_of(judged, wide):
+                self.faults[key] = [
+                    f"{off}. It follows the recorded calls, and the other side does not, even in "
+                    "float64: that may have a hand-written gradient, or act otherwise when it is "
+                    "traced"
+                ]
+                return
+            u = max(FORMATS[dtype].u, FORMATS["float32"].u)
+            noise = max(distance(sides.plain, wide), u * size)
+            if gap > max(_MARGIN * noise, _KINK * size * is_gradient, FORMATS[dtype].tiny):
+                self.suspected[key] = off
+                reason += f". A fault is likely: {off}, over {_MARGIN} times the other side's error"
+        self.undecided[key] = reason
+
+
+def with_spelled_gradients(attempt: Callable[[bool], Sequence[Findings[K]]]) -> list[Findings[K]]:
+    """`attempt(True)` records each hand-written gradient as calls, which runs the user's code.
+
+    So it is made only where one shows, and counts only if its graph then fits the recorded side.
+    """
+    first = list(attempt(False))
+    if not any(found.hand_written for found in first):
+        return first
+    try:
+        second = list(attempt(True))
+    except Exception:  # a backward may need what only the framework's autodiff gives it
+        return first
+    pairs = zip(first, second, strict=True)
+    return [new if new.hand_written < old.hand_written else old for old, new in pairs]
 
 
 def _is_outside(judged: Judged | None, array: Array | None) -> bool:
@@ -85,6 +129,8 @@ def _is_outside(judged: Judged | None, array: Array | None) -> bool:
 
 def _why_vague(judged: Judged, is_gradient: bool) -> str | None:
     """Why a tensor that is within its bound may still be wrong."""
+    if judged.is_mostly_free and judged.expected.dtype not in FLOATS:
+        return f"most elements are within rounding of a tie or a step; {_MORE_TELLING}"
     if judged.is_mostly_free:
         return f"most elements have no bound, as near a pole or an overflow; {_MORE_TELLING}"
     is_exact = not judged.expected.bound.any()
@@ -92,25 +138,9 @@ def _why_vague(judged: Judged, is_gradient: bool) -> str | None:
     return ZEROS_PASS if is_vague else None
 
 
-def _unbounded_fault(
-    sides: Sides, wide: Array | None, blind: bool, is_gradient: bool
-) -> str | None:
-    """`wide` is the plain side in float64."""
-    dtype, judged = sides.plain.dtype.name, sides.tested_judged
-    if wide is None or dtype not in FORMATS:
-        return None
-    size, gap = norm(wide), distance(sides.tested, sides.plain)
-    off = f"it is off by {gap / (size or 1):.2g} of its norm"
-    if judged and not blind and not judged.is_wrong:
-        with np.errstate(invalid="ignore"):  # the same bound, around the plain side's values
-            value = judged.expected.value
-            shifted = np.where(np.isfinite(value), widen(sides.tested) - widen(wide) + value, value)
-        if _is_outside(judged, shifted):
-            return (
-                f"{off}. It follows the recorded calls, and the other side does not, even in "
-                "float64: that may have a hand-written gradient, or act otherwise when it is traced"
-            )
-    noise = max(distance(sides.plain, wide), max(FORMATS[dtype].u, FORMATS["float32"].u) * size)
-    if gap > max(_MARGIN * noise, _KINK * size * is_gradient, FORMATS[dtype].tiny):
-        return f"no bound covers it, but {off}: over {_MARGIN} times the other side's own error"
-    return None
+def _is_outside_of(judged: Judged, centre: Array) -> bool:
+    """Of the same bound, around other values."""
+    value = judged.expected.value
+    with np.errstate(invalid="ignore"):
+        shifted = np.where(np.isfinite(value), widen(judged.actual) - widen(centre) + value, value)
+    return _is_outside(judged, shifted)

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from opspec.adapter_kit.findings import Findings, Sides
+from opspec.adapter_kit.findings import Findings, Sides, with_spelled_gradients
 from opspec.adapter_kit.replica import Arrays, Kind, Label, Pass, Replica
 from opspec.graph.judging import Judged
 from opspec.graph.symbols import Symbol
 from opspec.spec.distances import same_bits
-from opspec.spec.dtypes import HALVES
+from opspec.spec.dtypes import FORMATS, HALVES
 from opspec.spec.op import describe
 from opspec.trace.bounded import Bounded
 from opspec.trace.calls import INPUT, OUTPUT, PARAMETER
@@ -19,6 +19,9 @@ from opspec.trace.program import Program
 
 _FORWARD = (Kind.TAPPED, Kind.OUTPUT, Kind.BUFFER)
 _BACKWARD = (Kind.TAPPED_GRADIENT, Kind.GRADIENT)
+TAPS = (Kind.TAPPED, Kind.TAPPED_GRADIENT)
+# Correct modes are about as far from the exact result. This only decides where to look closer.
+_FURTHER = 8
 
 
 class OnePass:
@@ -35,6 +38,12 @@ class OnePass:
         self._incoming = {key: x for key, x in graph.items() if key.kind is Kind.INCOMING}
         self._eager = self._rerun(self._copy())
         given = {key: x for key, x in graph.items() if key.kind in (*_FORWARD, *_BACKWARD)}
+        if odd := _taps_of_one_mode(self._eager, given):
+            self._probes = {name: x for name, x in probes.items() if _place(name) not in odd}
+            given, self._eager = (
+                {k: x for k, x in arrays.items() if k.kind not in TAPS or k.name in self._probes}
+                for arrays in (given, self._eager)
+            )
         # One mode may give zeros for a gradient that the other never reaches.
         for one, other in ((self._eager, given), (given, self._eager)):
             lacking = [key for key in other if key.kind in _BACKWARD and key not in one]
@@ -43,17 +52,24 @@ class OnePass:
             if x.dtype.name == half and key in self._eager:
                 given[key] = x.astype(self._eager[key].dtype)
         self._graph, self._half = given, half
-        self.rounds_coarsely = False
+        # Whether a fault may hide within the bound of the whole pass.
+        self.is_blunt = False
 
     def findings(self) -> Findings[Label]:
         if misfits := self._misfits():
             return Findings(faults=misfits)
-        trace = self._copy().record(self._step, self._probes)
+        return with_spelled_gradients(lambda spells: [self._attempt(spells)])[0]
+
+    def _attempt(self, spells_gradients: bool) -> Findings[Label]:
+        trace = self._copy().record(self._step, self._probes, spells_gradients)
         self._program, self._accuracy = Program.of(trace), trace._summary.accuracy
         dtypes = {self._half, *(x.dtype for x in self._program.links)}
-        self.rounds_coarsely, self._tapped = not dtypes.isdisjoint(HALVES), self._taps()
+        self._tapped = self._taps()
         if self._probes is None:
             blind, (graph, eager) = self._judged(self._graph, self._eager)
+            self.is_blunt = not dtypes.isdisjoint(HALVES) or any(
+                _is_further(x, eager[key]) for key, x in graph.items()
+            )
         else:
             (blind, (graph,)), eager = self._judged(self._graph), {}
             if any(x.is_wrong for x in graph.values()):
@@ -63,6 +79,8 @@ class OnePass:
             sides = Sides(self._graph[key], plain, graph.get(key), eager.get(key))
             cause = blind.get(key)
             if self._probes is not None and key in eager and eager[key].is_wrong:
+                if not cause and key.kind in _BACKWARD:
+                    found.hand_written.add(key)
                 cause = cause or "a layer that is outside its bound in eager mode too"
             if same_bits(sides.tested, plain):
                 found.shares[key] = 0.0
@@ -125,3 +143,17 @@ class OnePass:
             for x in self._program.links
             if len(x.inputs) == 2 and x.inputs[0] and x.inputs[1] and x.inputs[1] in names
         }
+
+
+def _is_further(graph: Judged, eager: Judged) -> bool:
+    number = FORMATS.get(graph.expected.dtype)
+    return number is not None and graph.distance > _FURTHER * max(eager.distance, number.u)
+
+
+def _taps_of_one_mode(eager: Arrays, graph: Arrays) -> set[str]:
+    """A model may call a layer in one mode, and do its work itself in the other."""
+    return {_place(key.name) for key in eager.keys() ^ graph.keys() if key.kind is Kind.TAPPED}
+
+
+def _place(tap: str) -> str:
+    return tap.partition(" (")[0]

@@ -80,7 +80,7 @@ class Replica(ABC):
         """Run a tapped replica, and return zeros like each tensor that passes a tap, by name."""
 
     @abstractmethod
-    def record(self, step: Pass, probes: Any = None) -> Trace:
+    def record(self, step: Pass, probes: Any = None, spells_gradients: bool = False) -> Trace:
         """A forward pass of `model.<layer>`. The probes are its inputs "1.0", "1.1" and so on,
         and its outputs are the model's, and then the buffers."""
 

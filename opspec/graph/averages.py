@@ -3,6 +3,8 @@
 docs/judging.md has the derivation.
 """
 
+import copy
+
 import numpy as np
 
 from opspec.graph.propagate import REPLAYS, multiple_of_spread
@@ -29,10 +31,17 @@ class Averages:
             self._places = np.random.default_rng(0).integers(ends[:-1], ends[1:])
         self._value = self._sample(value)
         self._errors: list[Array] = []
+        self._replays = REPLAYS
 
     def observe(self, noisy: Array) -> None:
         with np.errstate(all="ignore"):
             self._errors.append(self._sample(noisy) - self._value)
+
+    def as_after(self, replays: int) -> "Averages":
+        """The samples so far, with the limits of so many `replays`."""
+        twin = copy.copy(self)
+        twin._errors, twin._replays = [*self._errors], replays
+        return twin
 
     def excess(self, actual: Array, bound: Array) -> Excess | None:
         """The first test that `actual` fails. Elements that are exact or free have no say."""
@@ -57,7 +66,7 @@ class Averages:
                 if found := self._bias(index, value, error, last, noise, where, sum(self._shape)):
                     return found
             bias = np.clip(value @ error / (value @ value), -self._free_bias, self._free_bias)
-            return _noise(error - bias * value, noise)
+            return _noise(error - bias * value, noise, self._replays)
 
     def _bias(
         self,
@@ -74,7 +83,7 @@ class Averages:
         bias = np.bincount(part, value * error) / energy
         variance = np.mean([np.bincount(part, value * one) ** 2 for one in noise], 0)
         spread = np.sqrt(variance + np.bincount(part, (value * last) ** 2)) / energy
-        allowed = self._free_bias + multiple_of_spread(REPLAYS, tests) * spread
+        allowed = self._free_bias + multiple_of_spread(self._replays, tests) * spread
         shares = np.nan_to_num(np.abs(bias) / allowed)
         if shares[worst := shares.argmax()] <= 1:
             return None
@@ -89,11 +98,11 @@ class Averages:
         return np.asarray(array.flat[self._places], np.float64)
 
 
-def _noise(error: Array, noise: Array) -> Excess | None:
+def _noise(error: Array, noise: Array, replays: int) -> Excess | None:
     """The errors have the variance 1 each. Two replays' product tells how far they move as one."""
     products = (noise @ noise.T)[np.triu_indices(len(noise), 1)]
     largest_variance = max(np.sqrt(np.mean(products**2)), np.sqrt(error.size))
-    limit = np.sqrt(error.size) + multiple_of_spread(REPLAYS, 1) * np.sqrt(largest_variance)
+    limit = np.sqrt(error.size) + multiple_of_spread(replays, 1) * np.sqrt(largest_variance)
     if (share := float(np.linalg.norm(error) / limit)) <= 1:
         return None
     text = f"its root mean square error is {share:.2f} times what rounding explains"

@@ -48,7 +48,7 @@ _POINTWISE = KINKED | _STEPPED | _CURVED | TURNING.keys()
 _VERBATIM = _MOVES | EXTREMES | TIED | _names("relu sign")
 # In a half type, the bound of these adds up the worst cases of so many roundings that errors of
 # this part of it still spread more than those of a kernel which rounds every step.
-MANY_STEPS = dict.fromkeys(_names("softmax log_softmax layer_norm rms_norm"), 1 / 4)
+MANY_STEPS = dict.fromkeys(_names("softmax log_softmax cross_entropy layer_norm rms_norm"), 1 / 4)
 MANY_STEPS |= {"attention": 1 / 8}
 
 
@@ -74,7 +74,12 @@ def is_pointwise(node: Symbol) -> bool:
 def is_stepped(node: Symbol) -> bool:
     if name_of(node) == "cast":
         return node.dtype not in FLOATS
-    return name_of(node) in _STEPPED
+    return name_of(node) in _STEPPED and not is_nan_test(node)
+
+
+def is_nan_test(node: Symbol) -> bool:
+    """`x != x` is false however `x` was rounded."""
+    return name_of(node) in ("equal", "not_equal") and node.inputs[0] is node.inputs[1]
 
 
 def rounds(node: Symbol) -> bool:

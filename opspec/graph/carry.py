@@ -35,6 +35,8 @@ def carried(node: Symbol, y: Array, operands: Operands, radii: Radii) -> Radius:
         return None
     if _is_lost(node, radii):
         return UNKNOWN
+    if behaviour.is_nan_test(node):
+        return np.asarray(radii[0] * 0.0)
     if behaviour.is_linear(node):
         return _linear(node, operands, radii)
     if name in behaviour.PRODUCTS and node.dtype in FLOATS:

@@ -24,6 +24,11 @@ _FEWEST_REPLAYS = 4
 _COSTLY_ELEMENTS = 1 << 23
 # A value this far under its bound is float64's own noise, around a true 0.
 _NOUGHT = 1e-6
+_MOST_REPLAYS = 128
+# In elements over all replays: a few seconds' work. A call costs as much as so many by itself.
+_AFFORDABLE, _ELEMENTS_A_CALL = 1 << 27, 1 << 12
+# In roundings of the norm. A kernel that is nearer than this to the exact tensor is seldom wrong.
+_FAR = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,10 +70,14 @@ class Judged:
         return bool(np.isfinite(bound).all() and (np.abs(value) <= share * bound).all())
 
     @property
+    def has_free_elements(self) -> bool:
+        return bool(np.isinf(self.expected.bound).any())
+
+    @property
     def is_mostly_free(self) -> bool:
         return bool(2 * np.count_nonzero(np.isinf(self.expected.bound)) > self.actual.size)
 
-    @property
+    @cached_property
     def distance(self) -> float:
         """From the exact tensor, as a share of its norm, over the elements that are specified."""
         specified = np.isfinite(self.expected.bound)
@@ -86,44 +95,98 @@ def judge(
 
     On a costly graph it stops at the first side's first certain fault, so others may be missed.
     """
-    propagation, symbols = Propagation(graph, accuracy), (*graph.results, *graph.wanted)
-    u = max((FORMATS[x.dtype].u for x in graph.consumers if x.dtype in HALVES), default=None)
-    averages = [
-        Averages(tensor.value, x.dtype, u, tensor.least) if u and x.dtype in FLOATS else None
-        for x, tensor in zip(symbols, propagation.tensors, strict=True)
-    ]
-    is_costly = sum(math.prod(x.shape) for x in graph.consumers) > _COSTLY_ELEMENTS
+    judging = _Judging(graph, sides, accuracy)
+    elements = sum(math.prod(x.shape) for x in graph.consumers)
+    found = judging.by_first_replays(is_costly=elements > _COSTLY_ELEMENTS)
+    affordable = _AFFORDABLE // (elements + _ELEMENTS_A_CALL * len(graph.calls) + 1)
+    if judging.u and affordable >= 2 * REPLAYS:
+        judging.sharpen(found, min(affordable, _MOST_REPLAYS))
+    return found
 
-    def judged(errors: Sequence[Array], whole: bool = True) -> list[list[Judged | None]]:
-        with np.errstate(all="ignore"):
-            expected = [
-                with_last_rounding(t.value, e, x.dtype, True, Precision(x.dtype, tuple(accuracy)))
-                for x, t, e in zip(symbols, propagation.tensors, errors, strict=True)
-            ]
-        return [
-            [
-                None if array is None else Judged(one, array, average if whole else None)
-                for one, array, average in zip(expected, side, averages, strict=True)
-            ]
-            for side in sides
+
+class _Judging:
+    """`u` is the roundoff of the graph's coarsest half type, if it has one."""
+
+    def __init__(self, graph: Graph, sides: Sequence[Side], accuracy: Sequence[str]) -> None:
+        self._propagation, self._sides = Propagation(graph, accuracy), sides
+        self._dtypes = [x.dtype for x in (*graph.results, *graph.wanted)]
+        self._accuracy = tuple(accuracy)
+        halves = (FORMATS[x.dtype].u for x in graph.consumers if x.dtype in HALVES)
+        self.u = max(halves, default=0.0)
+        self._averages = [
+            Averages(x.value, dtype, self.u, x.least) if self.u and dtype in FLOATS else None
+            for dtype, x in zip(self._dtypes, self._propagation.tensors, strict=True)
         ]
 
-    uncovered = [_Uncovered(propagation, side, [x.dtype for x in symbols]) for side in sides]
-    while propagation.done < REPLAYS and (u or any(x.is_open for x in propagation.tensors)):
-        for average, array in zip(averages, propagation.replay(), strict=True):
+    def by_first_replays(self, is_costly: bool) -> list[list[Judged | None]]:
+        propagation = self._propagation
+        uncovered = [_Uncovered(propagation, side, self._dtypes) for side in self._sides]
+        while propagation.done < REPLAYS:
+            if not self.u and not any(x.is_open for x in propagation.tensors):
+                break
+            self._replay()
+            if not is_costly or not _FEWEST_REPLAYS <= propagation.done < REPLAYS:
+                continue
+            if not any(side.remains() for side in uncovered):
+                found = self._judged(REPLAYS)
+                if not any(x and x.is_wrong for side in found for x in side):
+                    return found
+            elif propagation.done == _FEWEST_REPLAYS:
+                found = self._judged(_FEWEST_REPLAYS, whole=False)
+                if any(x and x.is_wrong for x in found[0]):
+                    return found
+        return self._judged(propagation.done)
+
+    def sharpen(self, found: list[list[Judged | None]], replays: int) -> None:
+        """More replays halve a bound. They are run where that may change a verdict."""
+        doubtful = [
+            (side, number)
+            for side, tensors in enumerate(found)
+            if not any(x and x.is_wrong for x in tensors)
+            for number, x in enumerate(tensors)
+            if x and x.averages and (x.distance > _FAR * self.u or _is_blunt(x))
+        ]
+        if not doubtful:
+            return
+        hoped = self._judged(_MOST_REPLAYS**2)
+        doubtful = [(s, n) for s, n in doubtful if _would_change(found[s][n], hoped[s][n])]
+        while doubtful and self._propagation.done < replays:
+            self._replay()
+        sharper = self._judged(replays) if doubtful else found
+        for side, number in doubtful:
+            found[side][number] = sharper[side][number]
+
+    def _replay(self) -> None:
+        for average, array in zip(self._averages, self._propagation.replay(), strict=True):
             if average:
                 average.observe(array)
-        if not is_costly or not _FEWEST_REPLAYS <= propagation.done < REPLAYS:
-            continue
-        if not any(side.remains() for side in uncovered):
-            found = judged(propagation.errors(REPLAYS))
-            if not any(x and x.is_wrong for side in found for x in side):
-                return found
-        elif propagation.done == _FEWEST_REPLAYS:
-            found = judged(propagation.errors(), whole=False)
-            if any(x and x.is_wrong for x in found[0]):
-                return found
-    return judged(propagation.errors())
+
+    def _judged(self, replays: int, whole: bool = True) -> list[list[Judged | None]]:
+        """With the limits of so many `replays`."""
+        propagation = self._propagation
+        each = zip(self._dtypes, propagation.tensors, propagation.errors(replays), strict=True)
+        with np.errstate(all="ignore"):
+            expected = [
+                with_last_rounding(x.value, error, dtype, True, Precision(dtype, self._accuracy))
+                for dtype, x, error in each
+            ]
+        averages = [x.as_after(replays) if x and whole else None for x in self._averages]
+        return [
+            [
+                None if array is None else Judged(one, array, average)
+                for one, array, average in zip(expected, side, averages, strict=True)
+            ]
+            for side in self._sides
+        ]
+
+
+def _is_blunt(judged: Judged) -> bool:
+    return not judged.is_nought and judged.passes_zeros
+
+
+def _would_change(now: Judged | None, hoped: Judged | None) -> bool:
+    assert now is not None and hoped is not None
+    return hoped.is_wrong or (_is_blunt(now) and not hoped.passes_zeros)
 
 
 class _Uncovered:

@@ -17,7 +17,9 @@ from opspec.graph.symbols import Symbol
 from opspec.spec.dtypes import FLOATS, HALVES, Array
 from opspec.spec.steps import DEVIATIONS
 
-_CLASSES = 1 << 12
+_CLASS_BITS = 12
+# Drops a float32's sign and exponent, and mixes its other bits into the highest.
+_HASH = np.uint32((2654435761 << 9) % 2**32)
 _SMALL_POOL = 1 << 16
 
 
@@ -38,11 +40,14 @@ class Noise:
         return self._pool[start : start + size].reshape(shape)
 
     def moved(self, value: Array, amplitude: Array, biased: bool = True) -> Array:
-        table = 2 * self.draw((_CLASSES,)) + self.draw(()) * biased
-        # Equal values have equal bounds, whose low bits are as good as a hash.
-        wide = amplitude.itemsize == 8
-        bits = amplitude.view(np.int64) >> 29 if wide else amplitude.view(np.int32)
-        share = table.take(bits & (_CLASSES - 1))
+        table = 2 * self.draw((1 << _CLASS_BITS,)) + self.draw(()) * biased
+        # Equal values have equal bounds.
+        if amplitude.itemsize == 8:
+            classes = (amplitude.view(np.int64) >> 29).astype(np.uint32) * _HASH
+        else:
+            classes = amplitude.view(np.uint32) * _HASH
+        classes >>= 32 - _CLASS_BITS
+        share = table.take(classes)
         share += self.draw(amplitude.shape)
         return np.asarray(value + share * amplitude)
 

@@ -14,7 +14,7 @@ import numpy as np
 from opspec.expected import Expected, with_last_rounding
 from opspec.graph.carry import gap
 from opspec.graph.noisy import NoisyReplay, pool_for
-from opspec.graph.recomputing import of_tails
+from opspec.graph.recomputing import is_recurrence, of_scans, of_tails
 from opspec.graph.replay import Graph, Replayed, replay
 from opspec.graph.survey import Survey
 from opspec.graph.symbols import Symbol
@@ -89,6 +89,9 @@ class Propagation:
             Spread(value, radius, of_tails(graph.calls, value, x.dtype))
             for x, value, radius in each
         ]
+        if graph.wanted and is_recurrence(graph.calls):
+            for x, tensor in zip(graph.wanted, self.tensors[len(graph.results) :], strict=True):
+                tensor.floor = of_scans(tensor.value, x.dtype)
         self._found, self._pool = survey.found, pool_for(graph)
         self._next: Replayed | None = None
 
@@ -133,8 +136,8 @@ class Spread:
     """A result or a gradient, and what the replays have shown of it."""
 
     def __init__(self, value: Array, radius: Any, least: float) -> None:
-        """An element that is not exact gets at `least` so much."""
-        self.value, self.least = value, least
+        """An element that is not exact gets at `least` so much, and every one gets `floor`."""
+        self.value, self.least, self.floor = value, least, 0.0
         self.radius = np.broadcast_to(0.0 if radius is None else radius, value.shape)
         self.is_open = bool(self.radius.any())
         self._unit: Any = None
@@ -166,6 +169,8 @@ class Spread:
             error = np.fmin(error, multiple_of_spread(replays, self.value.size) * spread)
         if self.least:
             error = np.maximum(error, self.least * (self.radius != 0))
+        if self.floor:
+            error = np.maximum(error, self.floor)
         return np.where(np.isnan(error), UNSPECIFIED, error)
 
 

@@ -18,6 +18,9 @@ _TAIL_ROUNDINGS = 64
 # The limit is about 1, so a tensor of large elements, such as a mask, earns no more than this.
 _LARGEST_SCALE = 4.0
 _SAMPLE = 1 << 12
+# Of `h = a * h + b`, after which a graph counts as a recurrence.
+_RECURRENT_STEPS = 3
+_SCAN_ROUNDINGS = 4
 
 
 def of_probabilities(p: Precision, y: Array, x: Array, axis: int) -> Any:
@@ -39,8 +42,36 @@ def of_tails(calls: Sequence[Symbol], value: Array, dtype: str) -> float:
     """
     if dtype not in FORMATS or not value.size or _SATURATING.isdisjoint(map(name_of, calls)):
         return 0.0
-    ordinary = np.quantile(magnitude(value.flat[:: value.size // _SAMPLE | 1]), 0.9)
-    return _TAIL_ROUNDINGS * FORMATS[summing_dtype(dtype)].u * min(float(ordinary), _LARGEST_SCALE)
+    return _TAIL_ROUNDINGS * FORMATS[summing_dtype(dtype)].u * min(_ordinary(value), _LARGEST_SCALE)
+
+
+def is_recurrence(calls: Sequence[Symbol]) -> bool:
+    """Whether a sum is multiplied and added to, time after time."""
+    sums: dict[Symbol | None, int] = {}
+    products: dict[Symbol | None, int] = {}
+    for node in calls:
+        if name_of(node) in behaviour.ADDITIONS:
+            sums[node] = 1 + max(products.get(x, 0) for x in node.inputs)
+        elif name_of(node) == "mul":
+            products[node] = max(sums.get(x, 0) for x in node.inputs)
+        elif behaviour.is_linear(node):
+            for steps in (sums, products):
+                steps[node] = max(steps.get(x, 0) for x in node.inputs)
+    return max(sums.values(), default=0) > _RECURRENT_STEPS
+
+
+def of_scans(gradient: Array, dtype: str) -> float:
+    """A recurrence's gradient is a product of two sums, which a parallel scan multiplies out.
+
+    Where both sums cancel, it then errs by some roundings of the tensor's ordinary elements.
+    """
+    own, single = FORMATS[dtype].u, FORMATS[summing_dtype(dtype)].u
+    return max(_SCAN_ROUNDINGS * own, _TAIL_ROUNDINGS * single) * _ordinary(gradient)
+
+
+def _ordinary(value: Array) -> float:
+    sample = magnitude(value.flat[:: value.size // _SAMPLE | 1])
+    return float(np.quantile(sample, 0.9)) if sample.size else 0.0
 
 
 def of_exponential(p: Precision, grad: Array, consumers: Sequence[Symbol]) -> Any:

@@ -176,7 +176,7 @@ class Survey(Replay):
         p, name = self._precision(node), behaviour.name_of(node)
         if name not in behaviour.MANY_STEPS or p.u == p.sum_u:
             return 1.0
-        if value.ndim == node.ndim:
+        if value.ndim == node.ndim > 0:
             axis = node.attrs.get("axis", -1) % node.ndim
             self.found.rows[place] = (*value.shape[:axis], 1, *value.shape[axis + 1 :])
         return behaviour.MANY_STEPS[name]

@@ -32,8 +32,13 @@ class Functions(ABC):
     def run(self, function: Flat, inputs: Sequence[Any], seeds: Seeds) -> Run: ...
 
     @abstractmethod
-    def record(self, function: Flat, inputs: Sequence[Any]) -> "Trace":
-        """The forward pass. Its `input` and `output` nodes are in the order of the tensors."""
+    def record(
+        self, function: Flat, inputs: Sequence[Any], spells_gradients: bool = False
+    ) -> "Trace":
+        """The forward pass. Its `input` and `output` nodes are in the order of the tensors.
+
+        With `spells_gradients`, hand-written gradients become calls that have the same ones.
+        """
 
     @abstractmethod
     def widened(self, inputs: Sequence[Any]) -> AbstractContextManager[Sequence[Any]]:

@@ -1,6 +1,7 @@
 """Hold another implementation's arrays against the propagated bound of a recorded run."""
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -9,9 +10,9 @@ from opspec.graph.judging import Judged, judge
 from opspec.graph.replay import Graph
 from opspec.graph.spelling import cast
 from opspec.graph.symbols import Symbol, apply, in_order
-from opspec.spec.dtypes import FLOATS, Array
+from opspec.spec.dtypes import FLOATS, INTEGERS, Array
 from opspec.spec.inputs import Input, Role
-from opspec.spec.op import Op
+from opspec.spec.op import Op, TensorInfo
 from opspec.trace.calls import CONSTANT, KINDS, OPAQUE, RANDOM, Link
 from opspec.trace.program import Program
 
@@ -40,7 +41,7 @@ class Bounded(Generic[K]):
         half: str | None = None,
     ) -> None:
         self._program, self._cuts = program, cuts or {}
-        self.results = {key: _narrowed(x, half) for key, x in results.items()}
+        self.results = {key: _narrowed(_unquantised(x) or x, half) for key, x in results.items()}
         self.gradients = dict(gradients or {})
         _bound_statistics(program)
         _stop_unfollowed(program)
@@ -79,6 +80,22 @@ class Bounded(Generic[K]):
 
 def _narrowed(x: Symbol, half: str | None) -> Symbol:
     return cast(cast(x, half), x.dtype) if half and x.dtype == "float32" else x
+
+
+def _unquantised(x: Symbol) -> Symbol | None:
+    """Integers that are rounded floats, as those floats: one in doubt is then off by little."""
+    if not x.op or x.dtype not in INTEGERS or len(x.inputs) != 1 or not (source := x.inputs[0]):
+        return None
+    if x.op.name == "cast":
+        return source if _is_whole(source) else None
+    inner = _unquantised(source) if x.op.name in ("reshape", "view", "transpose") else None
+    return inner and replace(x, info=TensorInfo(x.shape, inner.dtype), inputs=(inner,))
+
+
+def _is_whole(x: Symbol) -> bool:
+    """Rounded, and then clipped to the integer type's range."""
+    name, source = x.op.name if x.op else "", next(filter(None, x.inputs), None)
+    return name == "round" or (name == "clip" and source is not None and _is_whole(source))
 
 
 def _is_rounded(program: Program, leaf: Symbol, array: Array) -> bool:

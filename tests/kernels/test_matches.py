@@ -14,18 +14,7 @@ from opspec import SpecError
 from opspec_conformance import assert_matches
 from support import fused_jax, fused_paddle, fused_torch
 from support.fused_torch import ATTENTION, LAYER_NORM, gradient_times, in_tail, wide
-
-
-def drawn(*shape, dtype=torch.float32, seed=0):
-    x = torch.randn(shape, generator=torch.Generator().manual_seed(seed))
-    return x.to(dtype).requires_grad_()
-
-
-def failure(kernel, reference, *inputs, **options):
-    with pytest.raises(AssertionError) as raised:
-        assert_matches(kernel, reference, *inputs, **options)
-    return str(raised.value)
-
+from support.matches import drawn, failure
 
 SAMPLE = [
     *((p, "float32") for p in fused_torch.PROBLEMS[::2] + fused_paddle.PROBLEMS),
@@ -164,7 +153,11 @@ def test_a_function_with_no_bound_is_undecided_unless_the_kernel_is_far_off():
         lambda x: torch.fft.fft(x.double()).abs().float(), lambda x: torch.fft.fft(x).abs(), x
     )
     far = failure(lambda x: torch.fft.fft(x).abs() * 1.01, lambda x: torch.fft.fft(x).abs(), x)
-    assert far.startswith("the kernel differs") and "no bound covers it" in far
+    assert far.startswith("the kernel differs") and "as far in float64" in far
+    narrow = failure(
+        lambda x: torch.fft.fft(x.float()).abs() * 1.01, lambda x: torch.fft.fft(x).abs(), x
+    )
+    assert narrow.startswith("undecided") and "A fault is likely" in narrow
 
 
 def test_rounding_once_can_be_demanded():

@@ -160,10 +160,11 @@ def test_autocast_inside_the_model_is_judged():
     class Mixed(nn.Sequential):
         def forward(self, x):
             with paddle.amp.auto_cast(dtype="bfloat16"):
-                return self[2](self[1](self[0](x)))
+                return self[2](self[1](self[0](x)) @ paddle.eye(16))
 
     paddle.seed(0)
     model = Mixed(nn.Linear(8, 16), nn.Sequential(nn.LayerNorm(16), Reordered()), nn.Linear(16, 4))
+    model[2].weight.stop_gradient = True
     optimizer = paddle.optimizer.AdamW(parameters=model.parameters())
     data = [(paddle.randn([4, 8]), paddle.arange(4))]
     assert assert_modes_agree(model, optimizer, LOSS, data, strict=True).check == "float64"

@@ -184,8 +184,46 @@ def test_a_function_with_no_bound_is_undecided_unless_it_is_far_off():
     with pytest.warns(UserWarning, match="no bound covers"):
         assert one_step(RoundsOtherwise(), spectrum, mode="export").undecided
     spectrum.graph = lambda x: torch.fft.fft(x).abs() * 1.01
-    with pytest.raises(AssertionError, match="first in the output of layer 1"):
+    with pytest.raises(AssertionError, match=r"^undecided.* the output of layer 1.*is likely"):
         one_step(spectrum, mode="export")
+
+
+def test_a_hand_written_gradient_is_judged():
+    class Reversed(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x.clone())
+        backward = staticmethod(lambda ctx, grad: -grad)
+
+    reverses = Applies(lambda x: Reversed.apply(x))
+    assert one_step(RoundsOtherwise(), reverses, strict=True).check == "float64"
+
+
+def test_a_layer_that_only_one_mode_calls_is_no_fault_and_its_parents_code_is_named():
+    class Inlines(nn.Sequential):
+        factor = 1
+
+        def forward(self, x):
+            if torch.compiler.is_compiling():
+                return self[1](x.sigmoid() * x * self.factor)
+            return self[1](self[0](x))
+
+    layer = Inlines(nn.SiLU(), nn.Tanh())
+    assert one_step(layer, dtype=torch.bfloat16, mode="export", strict=True).check == "float64"
+    layer.factor = 1.001
+    with pytest.raises(AssertionError, match="the forward pass of layer 1, in the input of"):
+        one_step(layer, mode="export")
+
+
+def test_layers_settle_a_tensor_that_the_whole_leaves_open_and_are_judged_in_eval_mode_too():
+    def deep():
+        torch.manual_seed(0)
+        return [x for _ in range(3) for x in (nn.Linear(16, 16), nn.LayerNorm(16), nn.ReLU())]
+
+    options = {"dtype": torch.bfloat16, "mode": "export", "strict": True}
+    rounds = Applies(nn.functional.silu, lambda x: x * x.sigmoid())
+    assert one_step(rounds, *deep(), **options).check == "float64"
+    in_eval = Applies(lambda x: x, lambda x: x if torch.is_grad_enabled() else x * 1.04)
+    with pytest.raises(AssertionError, match="in eval mode, first in the output of layer 2"):
+        one_step(rounds, in_eval, *deep(), **options)
 
 
 def test_a_graph_break_is_reported_and_inference_needs_no_optimiser():

@@ -58,6 +58,9 @@ def assert_modes_agree(
         if name in found.faults:
             headline = f"jit differs from op by op, first in {name}. This is not rounding."
             raise AssertionError("\n  ".join([headline, *found.faults[name]]))
+    for name in found.suspected:
+        headline = f"undecided: jit is far from op by op, first in {name}"
+        raise AssertionError(f"{headline}: {found.undecided[name]}")
     reasons = {name: found.undecided[name] for name in differing if name in found.undecided}
     undecided = named_undecided("jit", reasons, strict)
     return Agreement("float64", 1, len(trial.arrays) - len(undecided), undecided)

@@ -37,7 +37,10 @@ class JaxFunctions(Functions):
                     raise
                 return Run(arrays, followed, None)
 
-    def record(self, function: Flat, inputs: Sequence[jax.Array]) -> Trace:
+    def record(
+        self, function: Flat, inputs: Sequence[jax.Array], spells_gradients: bool = False
+    ) -> Trace:
+        """JAX's recorder always spells gradients out."""
         return record(function, *inputs, gradients=[])
 
     @contextmanager
@@ -55,7 +58,7 @@ class JaxFunctions(Functions):
 def _gradients(
     function: Flat, inputs: Sequence[jax.Array], seeds: dict[int, Array]
 ) -> dict[int, Array]:
-    wanted = {number: _copy(x) for number, x in enumerate(inputs) if x.dtype.name in FLOATS}
+    wanted = {number: x for number, x in enumerate(inputs) if x.dtype.name in FLOATS}
     if not wanted or not seeds:
         return {}
 
@@ -63,7 +66,15 @@ def _gradients(
         outputs = function(*(varied[n] if n in varied else _copy(x) for n, x in enumerate(inputs)))
         return {number: outputs[number] for number in seeds}
 
-    (found,) = jax.vjp(seeded, wanted)[1](jax.tree.map(jnp.asarray, seeds))
+    def pulled_back(varied: dict[int, jax.Array]) -> Any:
+        return jax.vjp(seeded, varied)[1](jax.tree.map(jnp.asarray, seeds))[0]
+
+    try:
+        found = pulled_back(jax.tree.map(_copy, wanted))
+    except RuntimeError as error:
+        if "has been deleted" not in str(error):
+            raise
+        found = jax.jit(pulled_back)(wanted)  # inside which a kernel's donation has no effect
     return {number: np.asarray(gradient) for number, gradient in found.items()}
 
 

@@ -44,8 +44,7 @@ def assert_modes_agree(
     random = {device: paddle.get_rng_state(device) for device in {"cpu", paddle.get_device()}}
     try:
         half = PaddleReplica(user).autocast_on_cpu(passes[0])
-        # There, a bfloat16 product's backward pass ends the process if an operand needs none.
-        compiler = Compiler(options, mode, follows_inputs=half is not None)
+        compiler = Compiler(options, mode, autocasts=half is not None)
         modes = Modes(
             "dygraph",
             "the compiled model" if mode else "to_static",

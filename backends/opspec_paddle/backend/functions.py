@@ -1,7 +1,7 @@
 """Run, differentiate and record a plain function of Paddle tensors."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import paddle
 from paddle import Tensor
@@ -11,6 +11,7 @@ from opspec.spec.dtypes import Array
 from opspec.trace import Trace
 from opspec.trace.tensors import to_array
 from opspec_paddle.backend.base import Backend
+from opspec_paddle.recorder.custom_gradients import spelled_gradients
 from opspec_paddle.recorder.watcher import record
 
 
@@ -35,14 +36,17 @@ class PaddleFunctions(Functions):
         gradients = readable(list(map(to_array, filled)))
         return Run(arrays, followed, dict(zip(wanted, gradients, strict=True)))
 
-    def record(self, function: Flat, inputs: Sequence[Tensor]) -> Trace:
+    def record(
+        self, function: Flat, inputs: Sequence[Tensor], spells_gradients: bool = False
+    ) -> Trace:
         class Function(paddle.nn.Layer):  # type: ignore[misc]
             def forward(self, *tensors: Tensor) -> list[Tensor]:
                 return function(*tensors)
 
         model, copies = Function(), list(map(_copy, inputs))
         wanted = not all(x.stop_gradient for x in copies)
-        with paddle.set_grad_enabled(wanted), record(model) as trace:
+        spelling = spelled_gradients() if spells_gradients else nullcontext()
+        with paddle.set_grad_enabled(wanted), spelling, record(model) as trace:
             model(*copies)
         return trace
 

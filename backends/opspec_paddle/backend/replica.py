@@ -31,6 +31,7 @@ from opspec.trace import Trace
 from opspec.trace.recording import replaced
 from opspec_paddle.backend.arrays import dtype_name
 from opspec_paddle.backend.base import Backend
+from opspec_paddle.recorder.custom_gradients import spelled_gradients
 from opspec_paddle.recorder.watcher import record
 
 Probes = dict[str, Tensor]
@@ -43,7 +44,7 @@ class Compiler(NamedTuple):
 
     options: dict[str, Any]
     of_model: Callable[[paddle.nn.Layer], Any] | None
-    follows_inputs: bool = False
+    autocasts: bool = False
 
 
 class PaddleReplica(Replica):
@@ -76,7 +77,8 @@ class PaddleReplica(Replica):
         self._direct: dict[str, Tensor] = {}
 
     def forward(self, step: Pass, probes: Probes | None = None) -> Arrays:
-        with self._prepared(step, probes) as inputs:
+        autocasts = self._compiler and self._compiler.autocasts
+        with self._prepared(step, probes) as inputs, _paired() if autocasts else nullcontext():
             self._outputs, seen = self._entry(inputs, self._probes)
         if self._compiler and not ProgramTranslator().enable_to_static:
             raise AssertionError("to_static ran the model in dygraph: is enable_to_static off?")
@@ -145,7 +147,9 @@ class PaddleReplica(Replica):
             probe.stop_gradient = seen[name].stop_gradient
         return probes
 
-    def record(self, step: Pass, probes: Probes | None = None) -> Trace:
+    def record(
+        self, step: Pass, probes: Probes | None = None, spells_gradients: bool = False
+    ) -> Trace:
         taps, names = self._taps, list(probes or ())
 
         class Recorded(paddle.nn.Layer):  # type: ignore[misc]
@@ -155,7 +159,8 @@ class PaddleReplica(Replica):
 
         entry = Recorded()
         entry.model = self._model
-        with self._prepared(step, probes) as inputs, record(entry) as trace:
+        spelling = spelled_gradients() if spells_gradients else nullcontext()
+        with self._prepared(step, probes) as inputs, spelling, record(entry) as trace:
             entry(inputs, list(self._probes.values()))
         return trace
 
@@ -208,9 +213,6 @@ class PaddleReplica(Replica):
             self._entry.train()
         self._probes: Probes = tree_map(self._copy, probes or {})
         inputs = with_tensors(step.inputs, lambda x: self._copy(x.detach()))
-        for x in tensors_in(inputs).values():
-            if self._compiler and self._compiler.follows_inputs and x.is_floating_point():
-                x.stop_gradient = not step.training
         usual, enabled = paddle.get_default_dtype(), ProgramTranslator().enable_to_static
         paddle.set_default_dtype("float64" if self._in_float64 else usual)
         # Some of the model's functions may be decorated with `to_static`.
@@ -245,6 +247,19 @@ def _tap(layer: paddle.nn.Layer, name: str, taps: Taps) -> None:
 
     layer.register_forward_pre_hook(paddle.jit.not_to_static(before))
     layer.register_forward_post_hook(paddle.jit.not_to_static(after))
+
+
+def _paired() -> Any:
+    """A bfloat16 product's backward pass ends the process unless it computes both gradients."""
+    stock = paddle.framework.core.call_vjp
+
+    def call_vjp(op: Any, inputs: Any, outputs: Any, grads: Any, stops: Any) -> Any:
+        if op.name() not in ("pd_op.matmul", "pd_op.bmm"):
+            return stock(op, inputs, outputs, grads, stops)
+        both = stock(op, inputs, outputs, grads, [[False] for _ in stops])
+        return [[None] if stop[0] else grad for grad, stop in zip(both, stops, strict=True)]
+
+    return replaced(paddle.framework.core, "call_vjp", call_vjp)
 
 
 @contextmanager

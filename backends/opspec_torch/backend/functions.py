@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import torch
 from torch import Tensor
@@ -11,6 +11,7 @@ from opspec.runtime.functions import Flat, Functions, Run, Seeds, readable
 from opspec.trace import Trace
 from opspec.trace.tensors import to_array
 from opspec_torch.backend.base import Backend
+from opspec_torch.recorder.custom_gradients import spelled_gradients
 from opspec_torch.recorder.watcher import record
 
 
@@ -19,7 +20,7 @@ class TorchFunctions(Functions):
         copies = list(map(_copy, inputs))
         wanted = {number: x for number, x in enumerate(copies) if x.requires_grad}
         with torch.set_grad_enabled(bool(wanted)):
-            outputs = function(*copies)
+            outputs = list(map(_real, function(*copies)))
         arrays = [array.copy() for array in readable(list(map(to_array, outputs)))]
         followed = [bool(wanted) and y.requires_grad for y in outputs]
         pairs = [
@@ -31,16 +32,23 @@ class TorchFunctions(Functions):
             ys, grads = zip(*pairs, strict=True)
             torch.autograd.backward(ys, grads, inputs=list(wanted.values()))
         found = [torch.zeros_like(x) if x.grad is None else x.grad for x in wanted.values()]
-        gradients = readable([to_array(x.to_dense()) for x in found])
+        gradients = readable([to_array(_real(x.to_dense())) for x in found])
         return Run(arrays, followed, dict(zip(wanted, gradients, strict=True)))
 
-    def record(self, function: Flat, inputs: Sequence[Tensor]) -> Trace:
+    def record(
+        self, function: Flat, inputs: Sequence[Tensor], spells_gradients: bool = False
+    ) -> Trace:
         class Function(torch.nn.Module):
             def forward(self, *tensors: Tensor) -> list[Tensor]:
-                return function(*tensors)
+                return list(map(_real, function(*tensors)))
 
         model, copies = Function(), list(map(_copy, inputs))
-        with torch.set_grad_enabled(any(x.requires_grad for x in copies)), record(model) as trace:
+        with (
+            torch.set_grad_enabled(any(x.requires_grad for x in copies)),
+            torch.compiler.set_stance("force_eager"),
+            spelled_gradients() if spells_gradients else nullcontext(),
+            record(model) as trace,
+        ):
             model(*copies)
         return trace
 
@@ -48,6 +56,11 @@ class TorchFunctions(Functions):
     def widened(self, inputs: Sequence[Tensor]) -> Iterator[list[Tensor]]:
         with torch.enable_grad():
             yield [x.double() if x.is_floating_point() else x for x in inputs]
+
+
+def _real(tensor: Tensor) -> Tensor:
+    """Complex numbers as pairs, along a last axis."""
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
 
 
 def _copy(tensor: Tensor) -> Tensor:

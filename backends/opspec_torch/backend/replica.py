@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import torch
@@ -23,6 +23,7 @@ from opspec.adapter_kit.replica import (
 )
 from opspec.trace import Trace
 from opspec_torch.backend.base import Backend
+from opspec_torch.recorder.custom_gradients import spelled_gradients
 from opspec_torch.recorder.watcher import record
 
 Probes = dict[str, Tensor]
@@ -148,9 +149,16 @@ class TorchReplica(Replica):
             _, seen = self._eagerly(step, inputs, {})
         return {k: torch.zeros_like(x, requires_grad=x.requires_grad) for k, x in seen.items()}
 
-    def record(self, step: Pass, probes: Probes | None = None) -> Trace:
+    def record(
+        self, step: Pass, probes: Probes | None = None, spells_gradients: bool = False
+    ) -> Trace:
         entry = _Recorded(self._model, self._taps)
-        with self._prepared(step, probes) as inputs, _no_compiler(), record(entry) as trace:
+        with (
+            self._prepared(step, probes) as inputs,
+            _no_compiler(),
+            spelled_gradients() if spells_gradients else nullcontext(),
+            record(entry) as trace,
+        ):
             entry(inputs, list(self._probes.values()), list(self._probes))
         return trace
 
