@@ -96,7 +96,7 @@ endif()
 
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
-pybind11_add_module(_native NO_EXTRAS bindings/module.cpp bindings/plans.cpp bindings/tensors.cpp)
+pybind11_add_module(_native NO_EXTRAS bindings/module.cpp bindings/tensors.cpp)
 target_link_libraries(_native PRIVATE opspec_kernels ${CMAKE_DL_LIBS})
 install(TARGETS _native DESTINATION opspec_native)
 

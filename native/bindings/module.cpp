@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "bindings/calls.h"
-#include "bindings/plans.h"
+#include "bindings/passes.h"
 #include "bindings/tensors.h"
 #include "bindings/xla.h"
 #include "common/api.h"
@@ -91,6 +91,24 @@ std::optional<cpu::OpenMp> openmp_of(const std::string& library) {
     }
   }
   return std::nullopt;
+}
+
+void define_plans(py::module_& module) {
+  py::class_<Reader>(module, "Reader")
+      .def(py::init<std::vector<py::object>, py::object, std::vector<Guard>>(), py::arg("types"),
+           py::arg("is_odd"), py::arg("guards") = std::vector<Guard>())
+      .def("fingerprint", &Reader::fingerprint);
+  py::class_<Plan>(module, "Plan")
+      .def(py::init<Reader, std::string, std::vector<int64_t>, std::vector<double>, int64_t,
+                    std::vector<Slot>, std::vector<Slot>, std::optional<cpu::OpenMp>>())
+      .def("run", &Plan::run);
+  py::class_<Passes>(module, "Passes")
+      .def(py::init<Plan, std::vector<size_t>, Reader, py::object, py::object>())
+      .def("forward", &Passes::forward)
+      .def("backward", &Passes::backward);
+  module.def("as_method", [](py::handle function) {
+    return py::reinterpret_steal<py::object>(PyInstanceMethod_New(function.ptr()));
+  });
 }
 
 py::dict xla_handlers() {

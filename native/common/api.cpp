@@ -1,12 +1,12 @@
 // The C function table: checks a call, then hands it to its device's kernel.
 #include "common/api.h"
 
-#include <cfenv>
 #include <cstdio>
 #include <cstring>
 #include <new>
 #include <stdexcept>
 
+#include "common/float_mode.h"
 #include "common/signature.h"
 #include "cpu/memory.h"
 #include "cpu/targets.h"
@@ -23,20 +23,6 @@ const Kernels& kernels_for(OpspecDevice device) {
   throw std::invalid_argument("this build has no CUDA kernels; reinstall with OPSPEC_CUDA=ON");
 #endif
 }
-
-// XLA's threads flush subnormals, under which a comparison can pick the wrong maximum, and one
-// framework's results would differ from another's.
-class DefaultArithmetic {
- public:
-  DefaultArithmetic() {
-    std::fegetenv(&callers_);
-    std::fesetenv(FE_DFL_ENV);
-  }
-  ~DefaultArithmetic() { std::fesetenv(&callers_); }
-
- private:
-  std::fenv_t callers_;
-};
 
 struct Extent {
   uintptr_t begin, end;
@@ -102,7 +88,7 @@ void enter(OpspecCall& call, bool sizing) {
     }
   }
   Context context{false, call.device_index, call.stream, call.scratch, call.scratch_bytes};
-  const DefaultArithmetic arithmetic;
+  const DefaultFloatMode mode;
   kernel(args, context);
 }
 

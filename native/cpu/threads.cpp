@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cfenv>
 #include <chrono>
 #include <condition_variable>
 #include <cstdio>
@@ -16,6 +15,8 @@
 #include <string>
 #include <system_error>
 #include <thread>
+
+#include "common/float_mode.h"
 
 namespace opspec::cpu {
 namespace {
@@ -32,7 +33,8 @@ int usable_cpus() {
 template <class Ready>
 void spin_briefly(Ready ready) {
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(200);
-  while (!ready() && std::chrono::steady_clock::now() < deadline) {
+  for (int turn = 1; !ready() && std::chrono::steady_clock::now() < deadline; ++turn) {
+    if (turn % 64 == 0) std::this_thread::yield();  // The awaited thread may need this very CPU.
 #ifdef __x86_64__
     __builtin_ia32_pause();
 #endif
@@ -49,7 +51,6 @@ class Job {
  public:
   Job(std::int64_t count, std::int64_t grain, RangeTask task, const void* closure, int members)
       : count_(count), grain_(grain), task_(task), closure_(closure), members_(members) {
-    std::fegetenv(&environment_);
     const std::int64_t pieces = (count - 1) / grain + 1;
     for (int i = 0; i < share_count(); ++i) {
       shares_[i].next.store(pieces * i / share_count(), std::memory_order_relaxed);
@@ -69,13 +70,10 @@ class Job {
     in_task = false;
   }
 
-  // On another thread, which must round and flush subnormals as the caller does.
+  // On another thread, which must round as the caller of a kernel does.
   void help(int member) {
-    std::fenv_t own;
-    std::fegetenv(&own);
-    std::fesetenv(&environment_);
+    const DefaultFloatMode mode;
     work(member);
-    std::fesetenv(&own);
   }
 
   void rethrow() const {
@@ -101,7 +99,6 @@ class Job {
   const RangeTask task_;
   const void* const closure_;
   const int members_;
-  std::fenv_t environment_;
   std::atomic<bool> failed_{false};
   std::exception_ptr error_;
   Share shares_[kMaxShares];

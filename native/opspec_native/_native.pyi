@@ -13,11 +13,17 @@ def openmp_of(library: str) -> OpenMp | None:
 class Reader:
     """Reads tensors of exactly these types through DLPack's C interface, but no odd one."""
 
-    def __init__(self, types: Sequence[type], is_odd: Callable[[Any], bool] | None, /) -> None: ...
+    def __init__(
+        self,
+        types: Sequence[type],
+        is_odd: Callable[[Any], bool] | None,
+        guards: Sequence[tuple[Callable[[], object], object]] = (),
+    ) -> None: ...
     def fingerprint(self, tensors: tuple[Any, ...], settings: object, /) -> bytes | None:
         """Equal for calls that differ only in their tensors' elements and addresses.
 
-        None if a tensor is not plain or is empty, or if the settings are not plain Python data.
+        None if a tensor is not plain or is empty, if the settings are not plain Python data, or if
+        a guard's function returns anything but the guard's value.
         """
 
 class Plan:
@@ -37,6 +43,28 @@ class Plan:
     ) -> None: ...
     def run(self, inputs: tuple[Any, ...], into: Any, /) -> list[Any]:
         """The outputs, after the checks of `run`. The first is `into`, unless that is None."""
+
+class Passes:
+    """`forward` and `backward` for a `torch.autograd.Function` with one output.
+
+    `kept` holds places among the inputs followed by the outputs. Both functions are given
+    (grad, *kept) and `needs_input_grad`. `run_backward` serves where there is no plan.
+    """
+
+    def __init__(
+        self,
+        forward: Plan,
+        kept: Sequence[int],
+        reader: Reader,
+        plan_backward: Callable[..., Plan | None],
+        run_backward: Callable[..., tuple[Any, ...]],
+        /,
+    ) -> None: ...
+    def forward(self, ctx: Any, /, *inputs: Any) -> Any: ...
+    def backward(self, ctx: Any, grad: Any, /) -> tuple[Any, ...]: ...
+
+def as_method(function: Callable[..., Any], /) -> Any:
+    """A class attribute that passes the instance to `function`, with no Python frame between."""
 
 def run(
     kernel: str,
