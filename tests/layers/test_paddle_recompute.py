@@ -94,6 +94,12 @@ def test_nested_and_sequential_segments():
     assert_trains_alike(InPlaceABN(4), stock(), step)
 
 
+def test_an_empty_batch_in_eval_mode(route):
+    layer, x = InPlaceABN(4), paddle.zeros([0, 4], requires_grad=True)
+    layer.eval()
+    assert recompute(layer, x, use_reentrant=False).shape == [0, 4]
+
+
 @each_form
 def test_changing_the_output_inside_a_segment_is_an_error(route, reentrant):
     layer, x = InPlaceABN(4), paddle.randn([3, 4], requires_grad=True)

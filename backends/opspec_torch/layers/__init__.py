@@ -143,7 +143,7 @@ class InPlaceABNSync(InPlaceABN):
             state = dict(state)
             # A number stood for a subgroup that the process was outside of.
             state["_holder"] = GroupHolder(None, is_lost=isinstance(state.pop("group", None), int))
-        super().__setstate__(state)
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
 
     def set_group(self, group: Group | None) -> None:
         """Choose the processes to synchronise with, from the next forward call on."""

@@ -219,5 +219,5 @@ def _unfused(layer: ABN, norm: type[nn.Module]) -> Any:
 def _stock_activation(layer: ABN) -> nn.Module:
     name = layers.any_activation(layer.activation, layer.activation_param)
     if name in ("leaky_relu", "elu"):
-        return (nn.ELU if name == "elu" else nn.LeakyReLU)(layer.activation_param)
+        return (nn.ELU if name == "elu" else nn.LeakyReLU)(layer.activation_param or 0.0)
     return nn.ReLU() if name == "relu" else nn.Identity()
