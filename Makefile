@@ -19,7 +19,8 @@ $(VENV)/.dependencies: pyproject.toml constraints.txt
 	touch $@
 
 # Tests and scores run side by side, so each gets one thread. glibc is to keep large temporaries.
-SHARING := OPENBLAS_NUM_THREADS=1 MALLOC_MMAP_THRESHOLD_=33554432 MALLOC_TRIM_THRESHOLD_=268435456
+# They start hundreds of processes, each of which would compile the source again.
+SHARING := PYTHONDONTWRITEBYTECODE= OPENBLAS_NUM_THREADS=1 MALLOC_MMAP_THRESHOLD_=33554432 MALLOC_TRIM_THRESHOLD_=268435456
 PYTEST := $(SHARING) $(VENV)/bin/pytest -q -rs -n auto --maxprocesses 4 --dist loadfile
 
 SOURCES := $(shell find native -type f -not -name '*.py' -not -name '*.pyc')

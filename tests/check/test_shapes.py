@@ -74,9 +74,10 @@ def test_quick_is_a_part_of_the_plan_with_every_view_and_fill():
     assert {s.dtype for s in quick} == set(FLOATS)
 
 
-def test_a_quick_run_of_many_ops_is_brief_on_the_model_ops_alone():
+def test_a_quick_run_is_brief_on_the_named_ops_alone():
     for op, shortens in (("layer_norm", True), ("softmax", False)):
-        usual, brief = (plan(Selection([op], quick=True, brief=x), FLOATS) for x in (False, True))
+        selections = (Selection([op], quick=True, brief=x) for x in ((), ["layer_norm"]))
+        usual, brief = (plan(selection, FLOATS) for selection in selections)
         assert {s.id for s in brief} <= {s.id for s in usual}
         assert (len(brief) < len(usual) / 4) == shortens
         assert {s.dtype for s in brief} == set(FLOATS)

@@ -4,7 +4,7 @@ import functools
 import itertools
 import re
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
@@ -39,7 +39,7 @@ class Selection:
     shard: tuple[int, int] = (1, 1)
     quick: bool = False
     traced: Sequence[Sketch] = ()  # the calls of the user's traces
-    brief: bool = False  # whether a quick sample has fewer cases of the model ops
+    brief: Collection[str] = ()  # the ops of which a quick sample has fewer cases
 
     def __post_init__(self) -> None:
         filters = {"op": self.ops, "dtype": self.dtypes, "stratum": self.strata}

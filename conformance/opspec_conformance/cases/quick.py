@@ -6,7 +6,7 @@ It is a greedy weighted set cover. What it gives up is traits in combination.
 import heapq
 import itertools
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 
 from opspec.spec.dtypes import HALVES
 from opspec_conformance.cases.sketch import Sketch
@@ -20,7 +20,7 @@ _COMPILED_SHAPE = 30.0
 _COMPILED_SHAPES = 2
 _LENGTHS = (1, 2, 16, 64, 256, 1024, 65536)
 _LAYERS = 2
-# In a run of more ops than this, the model ops get a brief sample, so that it stays quick.
+# In a run of more ops than this, the model ops and borrowed ones get a brief sample.
 MOST_OPS = 20
 MODEL_OPS = (
     *("attention", "concat", "conv_transpose2d", "embedding", "gelu", "group_norm", "hardsigmoid"),
@@ -30,19 +30,20 @@ _BRIEF_SHAPES = 2  # on a backend that compiles each
 
 
 def covering(
-    sketches: Sequence[Sketch], main: str, compiles: bool, brief: bool = False
+    sketches: Sequence[Sketch], main: str, compiles: bool, brief: Collection[str] = ()
 ) -> Iterator[Sketch]:
     """For each op, the cases with most new traits for their cost, in the order given."""
     for op, group in itertools.groupby(sketches, lambda sketch: sketch.op):
         cases = list(group)
         sample = [cases[index] for index in sorted(_cover(cases, main, compiles))]
-        yield from _briefly(sample, main, compiles) if brief and op in MODEL_OPS else sample
+        yield from _briefly(sample, main, compiles) if op in brief else sample
 
 
 def _briefly(sample: Sequence[Sketch], main: str, compiles: bool) -> Iterator[Sketch]:
     """The first small case with each attribute value, kind of view and kind of values."""
     small = [x for x in sample if not x.graph and x.stratum not in ("large", "models")]
     if compiles:
+        small = [case for case in small if case.wanted is None]  # each compiles several kernels
         uses = Counter(case.shape_key for case in small)
         shapes = dict(uses.most_common(_BRIEF_SHAPES))
         small = [case for case in small if case.shape_key in shapes]

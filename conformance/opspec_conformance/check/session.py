@@ -13,7 +13,7 @@ from pathlib import Path
 from opspec import BackendError
 from opspec_conformance.cases.families import FAMILIES
 from opspec_conformance.cases.plan import Selection, further, plan
-from opspec_conformance.cases.quick import MOST_OPS
+from opspec_conformance.cases.quick import MODEL_OPS, MOST_OPS
 from opspec_conformance.cases.sketch import Sketch
 from opspec_conformance.check.chains import without_bystanders
 from opspec_conformance.check.debug import DebugWorker
@@ -37,7 +37,10 @@ from opspec_conformance.workers.launch import tune_for_judging
 from opspec_conformance.workers.target import Profile, Target
 from opspec_conformance.workers.worker import Limits, Stopped
 
-_BRIEF = "the ops of transformers and U-Nets got a brief sample; name them with --op for more"
+_BRIEF = (
+    "the ops of transformers and U-Nets, and any marked *, got a brief sample; "
+    "name them with --op for more"
+)
 
 
 @dataclass
@@ -130,7 +133,7 @@ class Session:
 
     def _plan(self, profile: Profile, selection: Selection, whole: bool = False) -> list[Sketch]:
         sampled = profile.compiles_shapes and not (self.every_shape or whole)
-        selection = replace(selection, brief=_is_brief(profile, selection))
+        selection = replace(selection, brief=_brief_ops(profile, selection))
         sketches = plan(selection, profile.dtypes, bool(profile.graph_modes), sampled=sampled)
         return [sketch for sketch in sketches if sketch.wanted is None or profile.has_vjp]
 
@@ -179,7 +182,7 @@ class Session:
             subject.left_out = len(self._plan(profile, selection, whole=True)) - len(sketches)
         report.backends.append(subject)
         report.notes += _hints(profile, selection)
-        if _is_brief(profile, selection) and _BRIEF not in report.notes:
+        if _brief_ops(profile, selection) and _BRIEF not in report.notes:
             report.notes.append(_BRIEF)
         missing = Outcome(Status.UNSUPPORTED, "the backend has no such method")
         cases = [*runner.outcomes.values()]
@@ -265,9 +268,10 @@ def _required(cases: Sequence[Case], profile: Profile, selection: Selection) -> 
     ]
 
 
-def _is_brief(profile: Profile, selection: Selection) -> bool:
+def _brief_ops(profile: Profile, selection: Selection) -> set[str]:
     ops = set(selection.op_names) & set(profile.ops)
-    return selection.quick and not selection.cases and len(ops) > MOST_OPS
+    is_brief = selection.quick and not selection.cases and len(ops) > MOST_OPS
+    return ops & {*MODEL_OPS, *profile.borrowed} if is_brief else set()
 
 
 def _hints(profile: Profile, selection: Selection) -> Iterator[str]:
