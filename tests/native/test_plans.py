@@ -2,11 +2,13 @@
 
 import copy
 import pickle
+import weakref
 
 import pytest
 import torch
 from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.checkpoint import checkpoint
 
 import opspec
 from opspec.ops import OPS
@@ -109,6 +111,35 @@ def test_a_repeat_heeds_the_mode_that_it_runs_in(ops):
     assert "opspec::kernel" in seen
     with forward_ad.dual_level(), pytest.raises(NotImplementedError):
         ops.conv2d(forward_ad.make_dual(x, x), x)
+
+
+def test_a_repeat_keeps_autograds_rules(ops):
+    x = torch.linspace(-4, 4, 9, requires_grad=True)
+    for _ in range(3):
+        (right,) = torch.autograd.grad(ops.hswish(x).sum(), x)
+    y = checkpoint(ops.hswish, x, use_reentrant=False)
+    assert torch.equal(torch.autograd.grad(y.sum(), x)[0], right)
+    (batched,) = torch.autograd.grad(ops.hswish(x), x, torch.eye(9), is_grads_batched=True)
+    assert torch.equal(batched, right.diag())
+    with torch.no_grad():
+        assert not ops.hswish(x).requires_grad
+    (slope,) = torch.autograd.grad(ops.hswish(x).sum(), x, create_graph=True)
+    with pytest.raises(NotImplementedError, match="reverse mode only"):
+        slope.sum().backward()
+    y = ops.hswish(changed := x * 1)
+    changed += 1
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.sum().backward()
+
+
+def test_a_repeat_holds_no_tensor_after_backward(ops):
+    for _ in range(3):
+        x = torch.ones(9, requires_grad=True) * 2
+        y = ops.hswish(x)
+        y.sum().backward()
+        alive = [weakref.ref(x), weakref.ref(y)]
+        del x, y
+        assert [tensor() for tensor in alive] == [None, None]
 
 
 def test_a_repeat_refuses_freed_storage(ops):

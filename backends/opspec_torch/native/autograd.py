@@ -10,9 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
-from torch.compiler import is_compiling
 
 from opspec_native import calls
 from opspec_native.calls import MAX_INPUTS, MAX_OUTPUTS, Launch
@@ -20,7 +18,6 @@ from opspec_torch.backend.checkpoints import in_segment
 from opspec_torch.native import kernels as native_kernels
 
 _PLAIN = (Tensor, torch.nn.Parameter, type(None))
-_fingerprint = native_kernels.fingerprint
 _any_requires_grad = torch._C._any_requires_grad  # type: ignore[attr-defined]
 
 
@@ -31,57 +28,51 @@ def apply(call: Launch, *inputs: Any) -> Sequence[Any]:
     """
     if forward_ad._current_level >= 0 and any(_may_have_tangent(t) for t in inputs):
         raise NotImplementedError(calls.NO_SECOND_DERIVATIVE)
-    plan = None if is_special() else native_kernels.plan_for(call, inputs)
+    plan = None if _is_watched() else native_kernels.plan_for(call, inputs)
     if plan is None and _is_intercepted(inputs):
         return _apply_operator(call, inputs)
-    return Eager(call, plan).outputs(*inputs)
+    return apply_eagerly(call, plan, inputs)
 
 
-class Eager:
-    """A kernel call on real tensors. One with a plan serves every call of its signature."""
-
-    __slots__ = ("call", "gradient_plans", "keeps_output", "record", "run")
-
-    def __init__(self, call: Launch, plan: Any) -> None:
-        self.call, self.keeps_output = call, calls.keeps_output(call)
-        self.run = functools.partial(native_kernels.run, call) if plan is None else plan.run
-        self.record = _Recorded.apply if plan is None else _record_plain
-        self.gradient_plans: dict[bytes, Any] = {}
-
-    def outputs(self, *inputs: Any) -> Sequence[Any]:
-        records = torch.is_grad_enabled() and _any_requires_grad(*inputs)
-        in_place = self.keeps_output and _may_overwrite(self.call, inputs[0], records)
-        if not records:
-            if in_place:
-                torch.autograd.graph.increment_version(inputs[0])
-            return self.run(inputs, inputs[0] if in_place else None)
-        if self.call.kernel not in calls.DIFFERENTIABLE:
-            return _apply_operator(self.call, inputs)  # so that differentiating an output raises
-        others: list[Any] = []
-        return self.record((self, in_place, others), *inputs), *others
+def apply_eagerly(call: Launch, plan: Any, inputs: tuple[Any, ...]) -> Sequence[Any]:
+    """`apply` on real tensors that nothing intercepts. The plan may be None."""
+    run = functools.partial(native_kernels.run, call) if plan is None else plan.run
+    records = torch.is_grad_enabled() and _any_requires_grad(*inputs)
+    in_place = calls.keeps_output(call) and _may_overwrite(call, inputs[0], records)
+    if not records:
+        if in_place:
+            torch.autograd.graph.increment_version(inputs[0])
+        return run(inputs, inputs[0] if in_place else None)
+    if call.kernel not in calls.DIFFERENTIABLE:
+        return _apply_operator(call, inputs)  # so that differentiating any of its outputs raises
+    others: list[Any] = []
+    record = _Eager.apply if plan is None else _record_plain
+    return record((call, run, in_place, others), *inputs), *others
 
 
 def _may_have_tangent(tensor: Tensor | None) -> bool:
     if tensor is None:
         return False
-    hidden = is_compiling() or _are_functorch_transforms_active()
+    hidden = torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
     return hidden or forward_ad.unpack_dual(tensor).tangent is not None
 
 
-def is_special(forward_mode: bool = True) -> bool:
-    """Whether anything traces or transforms torch's calls just now."""
+def _is_watched() -> bool:
     return (
-        is_compiling()
-        or _are_functorch_transforms_active()
-        or _len_torch_dispatch_stack() > 0
-        or _is_tracing()
-        or (forward_mode and forward_ad._current_level >= 0)
+        torch.compiler.is_compiling()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._len_torch_dispatch_stack() > 0
+        or torch._C._is_tracing()
     )
 
 
 def _is_intercepted(inputs: Sequence[Any]) -> bool:
-    watched = is_special(forward_mode=False)
-    return watched or inputs[0].is_meta or any(type(t) not in _PLAIN for t in inputs)
+    return (
+        _is_watched()
+        or inputs[0].is_meta
+        or torch._C._functorch.is_legacy_batchedtensor(inputs[0])  # as `is_grads_batched` makes
+        or any(type(t) not in _PLAIN for t in inputs)
+    )
 
 
 def _may_overwrite(call: Launch, x: Tensor, records: bool) -> bool:
@@ -93,36 +84,42 @@ def _may_overwrite(call: Launch, x: Tensor, records: bool) -> bool:
     return native_kernels.can_overwrite(call, x) and not in_segment()
 
 
-class _Recorded(torch.autograd.Function):
+def _remember(ctx: Any, call: Launch, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+    ctx.call = call
+    ctx.save_for_backward(*calls.kept(call, inputs, outputs))
+
+
+def _input_gradients(ctx: Any, grad: Tensor | None, leading: int) -> tuple[Any, ...]:
+    """One entry for each argument: `leading` attributes, then the tensors."""
+    if ctx.call.kernel not in calls.DIFFERENTIABLE:
+        raise NotImplementedError(calls.NO_SECOND_DERIVATIVE)
+    wanted = ctx.needs_input_grad[leading:]
+    found = (
+        () if grad is None else apply(calls.backward(ctx.call, wanted), grad, *ctx.saved_tensors)
+    )
+    return (*[None] * leading, *found, *[None] * len(wanted))[: len(ctx.needs_input_grad)]
+
+
+class _Eager(torch.autograd.Function):
     """Returns the first output and leaves the rest, which have no gradient, in `others`."""
 
     @staticmethod
-    def forward(ctx: Any, how: tuple[Eager, bool, list[Any]], *inputs: Any) -> Any:
-        eager, in_place, others = how
-        outputs = eager.run(inputs, inputs[0] if in_place else None)
+    def forward(ctx: Any, how: tuple[Launch, Any, bool, list[Any]], *inputs: Any) -> Any:
+        call, run, in_place, others = how
+        outputs = run(inputs, inputs[0] if in_place else None)
         if in_place:
             ctx.mark_dirty(inputs[0])
-        ctx.eager = eager
-        ctx.save_for_backward(*calls.kept(eager.call, inputs, outputs))
+        _remember(ctx, call, inputs, outputs)
         others += outputs[1:]
         return outputs[0]
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> Any:
-        # Checkpointing lets the saved tensors be read only once.
-        eager, wanted, inputs = ctx.eager, ctx.needs_input_grad, (*grads, *ctx.saved_tensors)
-        key = None if is_special() or torch.is_grad_enabled() else _fingerprint(inputs, wanted)
-        plan = key and eager.gradient_plans.get(key)
-        if not plan:
-            call = calls.backward(eager.call, wanted[1:])
-            if key:
-                eager.gradient_plans[key] = native_kernels.plan_for(call, inputs)
-        found = plan.run(inputs, None) if plan else apply(call, *inputs)
-        return (None, *found, None, None)[: len(wanted)]
+        return _input_gradients(ctx, grads[0], 1)
 
 
 # `Function.apply` without its Python part, which does nothing for plain tensors.
-_record_plain = super(torch.autograd.Function, _Recorded).apply  # type: ignore[attr-defined]
+_record_plain = super(torch.autograd.Function, _Eager).apply  # type: ignore[attr-defined]
 
 
 def _all_slots(outputs: Sequence[Any], like: Tensor) -> tuple[Tensor, ...]:
@@ -177,18 +174,11 @@ class _Transformable(torch.autograd.Function):
         if call.kernel in calls.DIFFERENTIABLE:
             ctx.mark_non_differentiable(*output[1:])
         ctx.set_materialize_grads(False)
-        ctx.call = call
-        ctx.save_for_backward(*calls.kept(call, inputs[4:], output))
+        _remember(ctx, call, inputs[4:], output)
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> Any:
-        if ctx.call.kernel not in calls.DIFFERENTIABLE:
-            raise NotImplementedError(calls.NO_SECOND_DERIVATIVE)
-        wanted = ctx.needs_input_grad[4:]
-        found: Sequence[Any] = ()
-        if grads[0] is not None:
-            found = apply(calls.backward(ctx.call, wanted), grads[0], *ctx.saved_tensors)
-        return (*[None] * 4, *found, *[None] * len(wanted))[: len(ctx.needs_input_grad)]
+        return _input_gradients(ctx, grads[0], 4)
 
 
 operator.register_autograd(_Transformable.backward, setup_context=_Transformable.setup_context)
@@ -196,7 +186,7 @@ operator.register_autograd(_Transformable.backward, setup_context=_Transformable
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _differentiable_operator(*arguments: Any) -> Any:
-    if _are_functorch_transforms_active():
+    if torch._C._are_functorch_transforms_active():
         return _Transformable.apply(*arguments)  # type: ignore[no-untyped-call]
     return operator(*arguments)
 

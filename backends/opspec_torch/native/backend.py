@@ -4,15 +4,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch import Tensor
-from torch._C import _is_any_autocast_enabled
+from torch.compiler import is_dynamo_compiling
 
 from opspec.spec.op import Attrs
 from opspec_native import calls
 from opspec_native.calls import Launch
-from opspec_native.ops import NativeOps, norm_result
+from opspec_native.ops import NativeOps
 from opspec_torch.backend.adapter import TorchBackend
 from opspec_torch.native import autograd as native_autograd
-from opspec_torch.native import kernels as native_kernels
+from opspec_torch.native import repeats
 
 
 class NativeTorchBackend(NativeOps, TorchBackend):
@@ -25,9 +25,7 @@ class NativeTorchBackend(NativeOps, TorchBackend):
         return gpu() if x.is_cuda else cpu()
 
     def _fingerprint(self, tensors: tuple[Any, ...], settings: object) -> bytes | None:
-        if native_autograd.is_special() or _is_any_autocast_enabled():
-            return None
-        return native_kernels.fingerprint(tensors, settings)
+        return None if is_dynamo_compiling() else repeats.fingerprint(tensors, settings)
 
     def _shortcut(
         self, op: str, tensors: tuple[Any, ...], attrs: Attrs
@@ -37,10 +35,4 @@ class NativeTorchBackend(NativeOps, TorchBackend):
             return None
         if op not in vars(NativeOps):
             return None
-        call = calls.of_op(op, tensors[0].shape, attrs)
-        if (plan := native_kernels.plan_for(call, tensors)) is None:
-            return None
-        outputs = native_autograd.Eager(call, plan).outputs
-        if call.kernel == "norm":
-            return lambda *inputs: norm_result(call, inputs, outputs(*inputs))
-        return lambda *inputs: outputs(*inputs)[0]
+        return repeats.shortcut(calls.of_op(op, tensors[0].shape, attrs), tensors)
