@@ -4,6 +4,7 @@ Listing an op as linear, a product or pointwise only sharpens bounds. Listing it
 poles keeps them sound, as noise alone would miss an error that rarely crosses one.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ ADDITIONS = _names("add broadcast_add sub")
 _SUMS = _names("sum mean cumsum avg_pool2d global_avg_pool2d resize")
 # Linear in each of the first two inputs, with no negative coefficient. A third is a bias.
 PRODUCTS = _names("mul matmul linear conv2d conv_transpose2d")
+MATRIX_PRODUCTS = _names("matmul linear")
 EXTREMES = _names("max min max_pool2d")
 POSITIONS = _names("argmax argmin top_indices")
 
@@ -50,10 +52,23 @@ _VERBATIM = _MOVES | EXTREMES | TIED | _names("relu sign")
 # this part of it still spread more than those of a kernel which rounds every step.
 MANY_STEPS = dict.fromkeys(_names("softmax log_softmax cross_entropy layer_norm rms_norm"), 1 / 4)
 MANY_STEPS |= {"attention": 1 / 8}
+# A sum of K products may be off by `4 sqrt(K) v sum|terms|`. Partial sums that grow evenly give
+# its error a deviation of 1/12 of that, as noise within `sqrt(3) / 12` of the bound has.
+_LONG_SUM = math.sqrt(3) / 12
 
 
 def name_of(node: Symbol) -> str:
     return op_of(node).name
+
+
+def share_of_sums(node: Symbol, side: int | None) -> float:
+    """Of a matrix product's bound that its noise takes: in its result, or in one gradient."""
+    if side == 2:  # a bias
+        return 1.0
+    x, weight = list(filter(None, node.inputs))[:2]
+    products = math.prod(node.shape) * x.shape[-1]
+    sums = math.prod((node if side is None else (x, weight)[side]).shape)
+    return min(max(_LONG_SUM, math.sqrt(sums / max(products, 1))), 1.0)
 
 
 def is_float_cast(node: Symbol) -> bool:

@@ -25,6 +25,7 @@ Radii = Sequence[Radius]
 UNKNOWN = np.float64(np.nan)
 # Over a longer stretch, a function that turns may go further inside than at either end.
 _SHORT = 0.5
+_SLAB = 1 << 15
 
 
 def carried(node: Symbol, y: Array, operands: Operands, radii: Radii) -> Radius:
@@ -79,7 +80,8 @@ def gap(first: Array, second: Array) -> Array:
     """The distance, which is 0 between the same infinities, and between two NaN."""
     if first.dtype.kind != "f":
         return np.asarray(first != second, np.float64)
-    distance = np.asarray(np.abs(first - second))
+    distance = np.asarray(first - second)
+    np.abs(distance, out=distance)
     if (odd := np.isnan(distance)).any():
         distance[odd & ((first == second) | (np.isnan(first) & np.isnan(second)))] = 0
     return distance
@@ -183,6 +185,32 @@ def _unknown_where(node: Symbol, operands: Operands, radii: Radii) -> Any:
 
 
 def _pointwise_back(
+    node: Symbol, grad: Array, incoming: Radius, operands: Operands, radii: Radii
+) -> Radii:
+    """Some slices at a time, as whole temporaries of a large tensor leave the cache."""
+    if grad.size <= _SLAB:
+        return _slab_back(node, grad, incoming, operands, radii)
+    axis = int(np.argmax(grad.shape[:-1] or grad.shape)) - grad.ndim
+    step = max(1, _SLAB * grad.shape[axis] // grad.size)
+    found: list[Any] = [None] * len(operands)
+    for start in range(0, grad.shape[axis], step):
+        part = functools.partial(_sliced, axis=axis, span=slice(start, start + step))
+        given = [list(map(part, arrays)) for arrays in (operands, radii)]
+        for i, term in enumerate(_slab_back(node, part(grad), part(incoming), *given)):
+            if term is not None:
+                found[i] = np.zeros(operands[i].shape) if found[i] is None else found[i]
+                part(found[i])[...] += term
+    return found
+
+
+def _sliced(x: Any, axis: int, span: slice) -> Any:
+    """`axis` counts from the back. A tensor that is broadcast along it stays whole."""
+    if x is None or x.ndim < -axis or x.shape[axis] == 1:
+        return x
+    return x[(..., span, *[slice(None)] * (-axis - 1))]
+
+
+def _slab_back(
     node: Symbol, grad: Array, incoming: Radius, operands: Operands, radii: Radii
 ) -> Radii:
     def slopes(at: Iterable[Any]) -> Operands:

@@ -28,12 +28,12 @@ _MOST_REPLAYS = 128
 # In elements over all replays: a few seconds' work. A call costs as much as so many by itself.
 _AFFORDABLE, _ELEMENTS_A_CALL = 1 << 27, 1 << 12
 # In roundings of the norm. A kernel that is nearer than this to the exact tensor is seldom wrong.
-_FAR = 3
+_FAR, _FAR_IN_WIDE_TYPES = 3, 256
 
 
 @dataclass(frozen=True, eq=False)
 class Judged:
-    """One tensor of one side. `averages` is there if the graph rounds to a half type."""
+    """One tensor of one side. With `averages`, it is judged as a whole too."""
 
     expected: Expected
     actual: Array
@@ -101,6 +101,8 @@ def judge(
     affordable = _AFFORDABLE // (elements + _ELEMENTS_A_CALL * len(graph.calls) + 1)
     if judging.u and affordable >= 2 * REPLAYS:
         judging.sharpen(found, min(affordable, _MOST_REPLAYS))
+    elif not judging.u and affordable >= _FEWEST_REPLAYS:
+        judging.add_averages(found)
     return found
 
 
@@ -155,6 +157,26 @@ class _Judging:
         sharper = self._judged(replays) if doubtful else found
         for side, number in doubtful:
             found[side][number] = sharper[side][number]
+
+    def add_averages(self, found: list[list[Judged | None]]) -> None:
+        """In a wide type, only a tensor that passes and is far off is judged as a whole."""
+        tensors = self._propagation.tensors
+        far = [
+            (side, number, x)
+            for side, judged in enumerate(found)
+            if not any(x and x.is_wrong for x in judged)
+            for number, x in enumerate(judged)
+            if x and x.expected.dtype in FLOATS and tensors[number].is_open and not x.is_nought
+            if x.distance > _FAR_IN_WIDE_TYPES * FORMATS[x.expected.dtype].u
+        ]
+        coarsest = max((FORMATS[x].u for x in self._dtypes if x in FLOATS), default=0.0)
+        for _, number, x in far:
+            least = max(tensors[number].least, tensors[number].floor)
+            self._averages[number] = Averages(x.expected.value, x.expected.dtype, coarsest, least)
+        for _ in range(REPLAYS if far else 0):
+            self._replay()
+        for side, number, x in far:
+            found[side][number] = Judged(x.expected, x.actual, self._averages[number])
 
     def _replay(self) -> None:
         for average, array in zip(self._averages, self._propagation.replay(), strict=True):

@@ -21,6 +21,7 @@ _CLASS_BITS = 12
 # Drops a float32's sign and exponent, and mixes its other bits into the highest.
 _HASH = np.uint32((2654435761 << 9) % 2**32)
 _SMALL_POOL = 1 << 16
+_PIECE = 1 << 15
 
 
 class Noise:
@@ -41,15 +42,24 @@ class Noise:
 
     def moved(self, value: Array, amplitude: Array, biased: bool = True) -> Array:
         table = 2 * self.draw((1 << _CLASS_BITS,)) + self.draw(()) * biased
-        # Equal values have equal bounds.
-        if amplitude.itemsize == 8:
-            classes = (amplitude.view(np.int64) >> 29).astype(np.uint32) * _HASH
-        else:
-            classes = amplitude.view(np.uint32) * _HASH
-        classes >>= 32 - _CLASS_BITS
-        share = table.take(classes)
-        share += self.draw(amplitude.shape)
-        return np.asarray(value + share * amplitude)
+        own = self.draw(amplitude.shape)
+        if amplitude.size <= _PIECE or value.shape != amplitude.shape:
+            return np.asarray(value + _errors(table, own, amplitude))
+        # A piece at a time, as whole temporaries of a large tensor leave the cache.
+        flat, moved = [np.ravel(x) for x in (value, own, amplitude)], np.empty(value.size)
+        for start in range(0, value.size, _PIECE):
+            x, *rest = (array[start : start + _PIECE] for array in flat)
+            np.add(x, _errors(table, *rest), out=moved[start : start + _PIECE])
+        return moved.reshape(value.shape)
+
+
+def _errors(table: Array, own: Array, amplitude: Array) -> Array:
+    """Equal values have equal amplitudes, and so the same entry of the table."""
+    if amplitude.itemsize == 8:
+        bits = (amplitude.view(np.int64) >> 29).astype(np.uint32)
+    else:
+        bits = amplitude.view(np.uint32)
+    return np.asarray((table.take(bits * _HASH >> 32 - _CLASS_BITS) + own) * amplitude)
 
 
 def pool_for(graph: Graph) -> Array:

@@ -174,6 +174,10 @@ class Survey(Replay):
     def _typical(self, node: Symbol, place: Place, value: Symbol) -> float:
         """The share of a call's bound that its noise takes. Such a call rounds each row's sums."""
         p, name = self._precision(node), behaviour.name_of(node)
+        if name in behaviour.MATRIX_PRODUCTS and p.dtype in FLOATS:
+            is_plain = p.u == p.sum_u and set(self.accuracy) <= {ROUNDS_ONCE}
+            side = None if isinstance(place, Symbol) else int(place[1])
+            return behaviour.share_of_sums(node, side) if is_plain else 1.0
         if name not in behaviour.MANY_STEPS or p.u == p.sum_u:
             return 1.0
         if value.ndim == node.ndim > 0:

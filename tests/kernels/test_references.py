@@ -50,6 +50,30 @@ def test_more_replays_find_a_fault_of_five_roundings():
     assert "too large" in failure(wide(lambda *xs: attention(*xs) * 1.02), attention, *inputs)
 
 
+def test_a_wrong_activation_shows_between_two_long_float32_products():
+    def mlp(x, up, down, form="none"):
+        return F.gelu(x @ up, approximate=form) @ down
+
+    shapes = (4, 768), (768, 3072), (3072, 256)
+    inputs = [drawn(*shape, seed=n).detach() / 27**n for n, shape in enumerate(shapes)]
+    assert "the output" in failure(lambda *xs: mlp(*xs, "tanh"), mlp, *inputs)
+
+
+@pytest.mark.parametrize("first", [1.0, 1e5])
+def test_a_long_sum_may_be_taken_term_by_term(first):
+    def in_turn(x, weight):
+        return sum(x[:, k, None] * weight[k] for k in range(len(weight)))
+
+    x, weight = drawn(16, 1024).detach().abs(), drawn(1024, 32, seed=1).detach().abs()
+    x[:, 0] *= first
+    assert_matches(
+        lambda *xs: F.layer_norm(in_turn(*xs), [32]),
+        lambda x, w: F.layer_norm(x @ w, [32]),
+        x,
+        weight,
+    )
+
+
 class Binarised(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x, weight):
