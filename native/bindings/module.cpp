@@ -97,15 +97,15 @@ void define_plans(py::module_& module) {
   py::class_<Reader>(module, "Reader")
       .def(py::init<std::vector<py::object>, py::object, std::vector<Guard>>(), py::arg("types"),
            py::arg("is_odd"), py::arg("guards") = std::vector<Guard>())
-      .def("fingerprint", &Reader::fingerprint);
+      .def_property_readonly("fingerprint", bare_function<&Reader::fingerprint, Reader>);
   py::class_<Plan>(module, "Plan")
       .def(py::init<Reader, std::string, std::vector<int64_t>, std::vector<double>, int64_t,
                     std::vector<Slot>, std::vector<Slot>, std::optional<cpu::OpenMp>>())
       .def("run", &Plan::run);
   py::class_<Passes>(module, "Passes")
       .def(py::init<Plan, std::vector<size_t>, Reader, py::object, py::object>())
-      .def("forward", &Passes::forward)
-      .def("backward", &Passes::backward);
+      .def_property_readonly("forward", bare_function<&Passes::forward, Passes>)
+      .def_property_readonly("backward", bare_function<&Passes::backward, Passes>);
   module.def("as_method", [](py::handle function) {
     return py::reinterpret_steal<py::object>(PyInstanceMethod_New(function.ptr()));
   });

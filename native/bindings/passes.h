@@ -4,11 +4,11 @@
 
 #include <pybind11/pybind11.h>
 
+#include <memory>
+
 #include "bindings/plan.h"
 
 namespace opspec {
-
-namespace py = pybind11;
 
 class Passes {
  public:
@@ -20,7 +20,12 @@ class Passes {
         plan_backward_(std::move(plan_backward)),
         run_backward_(std::move(run_backward)) {}
 
-  py::object forward(py::handle ctx, const py::args& inputs) const {
+  py::object forward(const py::tuple& arguments) const {
+    require_arguments(!arguments.empty());
+    const py::object ctx = arguments[0];
+    const auto inputs =
+        py::reinterpret_steal<py::tuple>(PyTuple_GetSlice(arguments.ptr(), 1, arguments.size()));
+    if (!inputs) throw py::error_already_set();
     const py::list outputs = forward_.run(inputs, py::none());
     py::tuple kept(kept_.size());
     for (size_t i = 0; i < kept_.size(); ++i) {
@@ -31,21 +36,24 @@ class Passes {
     return outputs[0];
   }
 
-  py::tuple backward(py::handle ctx, py::handle grad) {
+  py::tuple backward(const py::tuple& arguments) {
+    require_arguments(arguments.size() == 2);
+    const py::object ctx = arguments[0], grad = arguments[1];
     // Checkpointing lets the saved tensors be read only once.
     const py::tuple inputs = py::make_tuple(grad) + ctx.attr(saved_tensors_);
     const py::tuple wanted = ctx.attr(needs_input_grad_);
-    const py::object plan = plan_for(inputs, wanted);
-    if (plan.is_none()) return run_backward_(inputs, wanted);
-    return py::tuple(plan.cast<const Plan&>().run(inputs, py::none()));
+    const auto plan = plan_for(inputs, wanted);
+    return plan ? py::tuple(plan->run(inputs, py::none()))
+                : py::tuple(run_backward_(inputs, wanted));
   }
 
  private:
-  py::object plan_for(const py::tuple& inputs, const py::tuple& wanted) {
+  std::shared_ptr<const Plan> plan_for(const py::tuple& inputs, const py::tuple& wanted) {
     std::string key;
-    if (!reader_.write_fingerprint(key, inputs, wanted)) return py::none();
+    if (!reader_.write_fingerprint(key, inputs, wanted)) return nullptr;
     if (key == last_key_) return last_plan_;
-    py::object plan = plan_backward_(inputs, wanted);
+    const py::object found = plan_backward_(inputs, wanted);
+    auto plan = found.is_none() ? nullptr : std::make_shared<const Plan>(found.cast<const Plan&>());
     last_key_ = std::move(key);
     last_plan_ = plan;
     return plan;
@@ -60,7 +68,7 @@ class Passes {
   Reader reader_;
   py::object plan_backward_, run_backward_;
   std::string last_key_;
-  py::object last_plan_;
+  std::shared_ptr<const Plan> last_plan_;
   py::object to_save_ = name("to_save"), saved_tensors_ = name("saved_tensors"),
              needs_input_grad_ = name("needs_input_grad");
 };

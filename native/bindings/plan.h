@@ -11,8 +11,6 @@
 
 namespace opspec {
 
-namespace py = pybind11;
-
 // For one tensor: a function that gives it, or None, and the order in which to read its axes.
 using Slot = std::pair<py::object, std::vector<int>>;
 

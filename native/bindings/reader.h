@@ -6,11 +6,10 @@
 #include <string>
 #include <vector>
 
+#include "bindings/bare.h"
 #include "bindings/tensors.h"
 
 namespace opspec {
-
-namespace py = pybind11;
 
 // A question about the framework's state, and its answer when nothing special is going on.
 using Guard = std::pair<py::object, py::object>;
@@ -37,9 +36,10 @@ class Reader {
     return false;
   }
 
-  py::object fingerprint(const py::tuple& tensors, py::handle settings) const {
+  py::object fingerprint(const py::tuple& arguments) const {
+    require_arguments(arguments.size() == 2 && py::isinstance<py::tuple>(arguments[0]));
     std::string key;
-    if (!write_fingerprint(key, tensors, settings)) return py::none();
+    if (!write_fingerprint(key, arguments[0], arguments[1])) return py::none();
     return py::bytes(key);
   }
 

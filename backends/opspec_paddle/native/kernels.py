@@ -15,6 +15,7 @@ from opspec_native.library import native
 from opspec_paddle.native import shim as native_shim
 
 _READER = native.Reader((Tensor, paddle.base.framework.EagerParamBase), None)
+_fingerprint = _READER.fingerprint
 _MAX_PLANS = 4096
 _plans: dict[bytes, Any] = {}
 
@@ -28,7 +29,7 @@ def fingerprint(tensors: tuple[Any, ...], settings: object) -> bytes | None:
             isinstance(t, Tensor) and t.is_dense() and t._is_initialized() and t.is_contiguous()
         ):
             return None
-    return _READER.fingerprint(tensors, settings)
+    return _fingerprint(tensors, settings)
 
 
 def _specs(tensors: Sequence[Tensor]) -> list[calls.Spec | None]:

@@ -23,6 +23,7 @@ _capsule = torch._C._to_dlpack  # unlike Tensor.__dlpack__, it is quick and take
 
 reader = functools.partial(native.Reader, (Tensor, torch.nn.Parameter), Tensor.is_neg)
 _READER = reader()
+_fingerprint = _READER.fingerprint
 _THREADS = native.openmp_of(str(Path(torch.__file__).parent / "lib" / "libtorch_cpu.so"))
 _MAX_PLANS = 4096
 _plans: dict[bytes, Any] = {}
@@ -99,7 +100,7 @@ def _dense(tensor: Tensor) -> Tensor:
 
 def plan_for(call: Launch, inputs: tuple[Any, ...]) -> Any:
     """The plan for a call on plain CPU tensors, or else None. Calls of one signature share it."""
-    key = _READER.fingerprint(inputs, call[:])
+    key = _fingerprint(inputs, call[:])
     if key is None or (plan := _plans.get(key)) is not None:
         return key and plan
     if not all(t is None or t.is_cpu for t in inputs):

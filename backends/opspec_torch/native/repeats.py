@@ -15,16 +15,15 @@ from opspec_native.ops import norm_result
 from opspec_torch.native import autograd as native_autograd
 from opspec_torch.native import kernels as native_kernels
 
-# Each answers so while nothing traces or transforms torch's calls.
+# Each answers so while nothing intercepts or transforms torch's calls.
 _UNWATCHED = [
     (torch._C._are_functorch_transforms_active, False),
     (torch._C._len_torch_dispatch_stack, 0),
-    (torch._C._is_tracing, False),
     (functools.partial(getattr, forward_ad, "_current_level"), -1),
 ]
 _BACKWARD = native_kernels.reader([*_UNWATCHED, (torch.is_grad_enabled, False)])
 fingerprint = native_kernels.reader(
-    [*_UNWATCHED, (torch._C._is_any_autocast_enabled, False)]
+    [*_UNWATCHED, (torch._C._is_tracing, False), (torch._C._is_any_autocast_enabled, False)]
 ).fingerprint
 
 
