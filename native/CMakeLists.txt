@@ -61,9 +61,10 @@ target_link_libraries(opspec_kernels PUBLIC opspec_options Threads::Threads)
 
 function(opspec_cpu_target name)
   add_library(opspec_${name} OBJECT
-    cpu/conv2d.cpp cpu/conv2d_input_grad.cpp cpu/conv2d_weight_grad.cpp cpu/depthwise_interleaved.cpp
-    cpu/depthwise_planar.cpp
-    cpu/hswish.cpp cpu/max_pool2d.cpp cpu/norm.cpp cpu/norm_grad.cpp cpu/pad.cpp cpu/table.cpp)
+    cpu/conv2d.cpp cpu/conv2d_interleaved.cpp cpu/conv2d_interleaved_input_grad.cpp
+    cpu/conv2d_interleaved_weight_grad.cpp cpu/conv2d_planar.cpp cpu/conv2d_planar_weight_grad.cpp
+    cpu/depthwise.cpp cpu/hswish.cpp cpu/max_pool2d.cpp cpu/max_pool2d_grad.cpp cpu/norm.cpp
+    cpu/norm_grad.cpp cpu/pad.cpp cpu/table.cpp)
   target_link_libraries(opspec_${name} PRIVATE opspec_options)
   target_compile_definitions(opspec_${name} PRIVATE OPSPEC_TARGET=${name})
   target_compile_options(opspec_${name} PRIVATE ${ARGN})

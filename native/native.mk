@@ -15,7 +15,8 @@ sanitize: install
 		-Dpybind11_DIR="$$($(VENV)/bin/python -m pybind11 --cmakedir)"
 	cmake --build build/sanitize -j $(NATIVE_JOBS)
 	$(SANITIZED) $(VENV)/bin/opspec check native $(NATIVE_OPS) --timeout 600
-	$(SANITIZED) $(VENV)/bin/pytest -q --capture=sys tests/native/test_kernels.py tests/native/test_binding.py
+	$(SANITIZED) $(VENV)/bin/pytest -q --capture=sys tests/native/test_kernels.py \
+		tests/native/test_kernel_paths.py tests/native/test_binding.py
 
 # Conformance of the NEON build. Needs g++-aarch64-linux-gnu and qemu-user.
 neon: install

@@ -46,6 +46,8 @@ class PlanarTiles {
   int64_t next_tile() const { return min(inner_, kTileSize); }  // How far ahead it starts.
   // The processor finds a long run by itself, but not the scattered short ones of the next tile.
   int64_t lookahead() const { return inner_ < kLongRun ? inner_ : 0; }
+  // A `map` runs from the cache, which leaves memory free to fetch the next group, this far ahead.
+  int64_t next_group() const { return inner_; }
   int64_t groups() const { return channels_; }
   int64_t chunks() const { return ceil_div(outer_, rows_) * pieces_; }
   int64_t tile_size() const { return min(rows_, outer_) * min(inner_, kTileSize); }
@@ -110,6 +112,7 @@ class InterleavedTiles {
   int64_t width() const { return min(channels_, kMaxWidth); }
   int64_t next_tile() const { return groups() == 1 ? rows_ * channels_ : kMaxWidth; }
   static constexpr int64_t lookahead() { return 0; }
+  static constexpr int64_t next_group() { return 0; }
   int64_t groups() const { return ceil_div(channels_, kMaxWidth); }
   int64_t chunks() const { return ceil_div(outer_, rows_); }
   int64_t tile_size() const { return min(rows_, outer_) * width(); }

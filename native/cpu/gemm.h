@@ -1,9 +1,10 @@
-// The matrix product behind every convolution: C += A B, where A(m, k) = a[rows[m] + columns[k]].
-// With pixels on one side and (tap, channel) on the other, those offsets read any layout, stride
-// and dilation in place. B and C are narrow panels, in whole vectors.
+// The product of the interleaved convolutions: C += A B, where A(m, k) = a[rows[m] + columns[k]].
+// With pixels on one side and (channel, tap) on the other, those offsets read any stride and
+// dilation in place. B and C are narrow panels, in whole vectors.
 #pragma once
 
-#include "cpu/support.h"
+#include "cpu/blocks.h"
+#include "cpu/lookahead.h"
 
 namespace opspec::cpu::OPSPEC_TARGET {
 
@@ -14,7 +15,7 @@ template <class S>
 constexpr int64_t kPanelWidth = kPanelVectors * kLanes<S>;
 
 template <class S>
-struct Product {
+struct PanelProduct {
   const S* a;
   const int64_t *rows, *columns;
   int64_t row_count, depth;
@@ -25,7 +26,7 @@ struct Product {
 };
 
 template <int kVectors, int kRows, class S>
-OPSPEC_INLINE void multiply_rows(const Product<S>& p, int64_t m, int64_t begin, int64_t end) {
+OPSPEC_INLINE void multiply_rows(const PanelProduct<S>& p, int64_t m, int64_t begin, int64_t end) {
   constexpr int kWidth = kVectors * kLanes<S>;
   const S* a[kRows];
   Vec<S> sums[kRows][kVectors];
@@ -36,6 +37,7 @@ OPSPEC_INLINE void multiply_rows(const Product<S>& p, int64_t m, int64_t begin, 
     for (int j = 0; j < kVectors; ++j) sums[i][j] = Vec<S>{};
   }
   const S* b = p.b + begin * kWidth;
+#pragma GCC unroll 2
   for (const int64_t *column = p.columns + begin, *last = p.columns + end; column < last;
        ++column, b += kWidth) {
     const int64_t offset = *column;
@@ -62,9 +64,9 @@ OPSPEC_INLINE void multiply_rows(const Product<S>& p, int64_t m, int64_t begin, 
 }
 
 template <class S, int kVectors = kPanelVectors>
-__attribute__((noinline)) void multiply(const Product<S>& p) {
+__attribute__((noinline)) void multiply(const PanelProduct<S>& p, Lookahead& ahead) {
   if constexpr (kVectors > 1) {
-    if (p.width < kVectors * kLanes<S>) return multiply<S, kVectors - 1>(p);
+    if (p.width < kVectors * kLanes<S>) return multiply<S, kVectors - 1>(p, ahead);
   }
   constexpr int64_t kDepthBlock = 256;
   const int64_t blocks = max(1, ceil_div(p.depth, kDepthBlock));
@@ -72,8 +74,10 @@ __attribute__((noinline)) void multiply(const Product<S>& p) {
     const int64_t begin = p.depth * block / blocks, end = p.depth * (block + 1) / blocks;
     int64_t m = 0;
     for (; m + kMicroRows <= p.row_count; m += kMicroRows) {
+      ahead.fetch((end - begin) * kVectors / 32 + 1);
       multiply_rows<kVectors, kMicroRows>(p, m, begin, end);
     }
+    for (; m + 4 <= p.row_count; m += 4) multiply_rows<kVectors, 4>(p, m, begin, end);
     for (; m + 2 <= p.row_count; m += 2) multiply_rows<kVectors, 2>(p, m, begin, end);
     if (m < p.row_count) multiply_rows<kVectors, 1>(p, m, begin, end);
   }
@@ -91,6 +95,11 @@ struct Panels {
   int64_t in_a_group() const { return ceil_div(per_group, kPanelWidth<S>); }
   int64_t count() const { return groups * in_a_group(); }
   int64_t max_width() const { return min(kPanelWidth<S>, round_up(per_group, kLanes<S>)); }
+
+  // The runs of panels that the tasks of each block take.
+  Pieces runs_for(int64_t blocks) const {
+    return {count(), ceil_div(count(), cuts_for_threads(blocks, count(), 64 / kPanelWidth<S>, 1))};
+  }
 
   Panel operator[](int64_t i) const {
     const int64_t group = i / in_a_group(), within = i % in_a_group() * kPanelWidth<S>;

@@ -1,6 +1,6 @@
-#include "cpu/streaming.h"
+#include "cpu/max_pool2d.h"
+
 #include "cpu/table.h"
-#include "cpu/window_links.h"
 
 namespace opspec::cpu::OPSPEC_TARGET {
 namespace {
@@ -14,9 +14,10 @@ struct Maximum {
   Vec<T> value;
   Ints<T> tap;
 
-  OPSPEC_INLINE void offer(Vec<T> candidate, int64_t candidate_tap) {
-    const auto wins = beats(candidate, value);
-    tap = wins ? Ints<T>{} + Int<T>(candidate_tap) : tap;
+  template <bool kMayBeNan = true>
+  OPSPEC_INLINE void offer(Vec<T> candidate, Ints<T> candidate_tap) {
+    const auto wins = kMayBeNan ? beats(candidate, value) : candidate > value;
+    tap = wins ? candidate_tap : tap;
     value = wins ? candidate : value;
   }
 
@@ -27,18 +28,35 @@ struct Maximum {
   }
 };
 
+// The even lanes of two vectors, taken 16 bytes at a time from each by turns: the cheapest way.
+template <class S>
 struct EvenLanes {
-  static constexpr int lane(int i) { return 2 * i; }
+  static constexpr int kGroup = 16 / sizeof(S), kHalf = kGroup / 2;
+  static constexpr int lane(int i) {
+    return i / kGroup * kGroup + i % kHalf * 2 + i % kGroup / kHalf * kLanes<S>;
+  }
+
+  // Puts such lanes in their order.
+  struct Sorted {
+    static constexpr int lane(int i) {
+      return i % (kLanes<S> / 2) / kHalf * kGroup + i / (kLanes<S> / 2) * kHalf + i % kHalf;
+    }
+  };
 };
 
 // kStride is the stride, or 0 for any. May read up to a whole vector's worth of strides.
 template <int kStride, class S>
 OPSPEC_INLINE Vec<S> load_strided(const S* from, int64_t stride, int64_t count) {
   if constexpr (kStride == 1) return load(from);
-  if constexpr (kStride == 2) return shuffle<EvenLanes>(load(from), load(from + kLanes<S>));
+  if constexpr (kStride == 2) return shuffle<EvenLanes<S>>(load(from), load(from + kLanes<S>));
   S lanes[kLanes<S>] = {};
   for (int64_t i = 0; i < count; ++i) lanes[i] = from[i * stride];
   return load(lanes);
+}
+
+template <int kStride, class S, class V>
+OPSPEC_INLINE V in_order(V strided) {
+  return kStride == 2 ? shuffle<typename EvenLanes<S>::Sorted>(strided, strided) : strided;
 }
 
 // The taps inside the input, for each output along an axis.
@@ -53,54 +71,111 @@ class InsideTaps {
   Buffer<Span> spans_;
 };
 
-// Lanes are neighbouring outputs. A band of rows is first copied between margins of -inf, which
-// never beats the starting tap: the window's first one inside the input.
-template <int kStride, class T, class Index>
+// One row of outputs, from staged rows of the input.
+template <class T, class Index>
+struct PooledRow {
+  const Sum<T>* inputs;  // The first row of taps that is inside, from its left margin on.
+  int64_t row_step;
+  Span rows;
+  const Int<T>* first_columns;
+  T* y;
+  Index* index;
+  const T* later;  // Input to fetch meanwhile.
+};
+
+// Lanes are neighbouring outputs. kColumns is the undilated kernel's width, or 0 for any.
+template <int kStride, int kColumns, bool kMayBeNan, class T, class Index>
+__attribute__((noinline)) void pool_row(const WindowAxis& axis, const PooledRow<T, Index>& given) {
+  using S = Sum<T>;
+  const WindowAxis w = axis;
+  const PooledRow<T, Index> row = given;
+  const int64_t stride = kStride ? kStride : w.stride;
+  const int64_t columns = kColumns ? kColumns : w.kernel, dilation = kColumns ? 1 : w.dilation;
+  const Ints<T> first_tap = Ints<T>{} + Int<T>(row.rows.begin * columns);
+  for_each_overlapping_vector<T>(w.out, [&](int64_t ow, auto n) OPSPEC_LAMBDA {
+    prefetch_run<kStride * kStride * kLanes<T>>(row.later, ow * kStride * kStride);
+    Maximum<T> best{splat(kLowest<T>), {}};
+    Ints<T> tap = first_tap;
+    for (int64_t i = 0; i < size_of(row.rows); ++i) {
+      const S* from = row.inputs + i * row.row_step + ow * stride;
+#pragma GCC unroll 3
+      for (int64_t j = 0; j < columns; ++j, tap += 1) {
+        best.template offer<kMayBeNan>(
+            load_strided<kStride>(from + j * dilation, stride, min(kLanes<S>, w.out)), tap);
+      }
+    }
+    // A window of -inf has no winner, and takes its first tap inside the input.
+    const Ints<T> least = first_tap + load_raw<Ints<T>>(row.first_columns + ow, n);
+    tap = in_order<kStride, S>(best.tap);
+    Maximum<T>{in_order<kStride, S>(best.value), tap > least ? tap : least}.save(row.y + ow,
+                                                                                 row.index + ow, n);
+  });
+}
+
+template <bool kMayBeNan, class T, class Index>
+auto row_pooler_for(const WindowAxis& w) {
+  if constexpr (sizeof(Index) == 1 && !kMayBeNan) {
+    if (halves(w, 2)) return pool_row<2, 2, false, T, Index>;
+    if (halves(w, 3)) return pool_row<2, 3, false, T, Index>;
+    if (w.stride == 1) return pool_row<1, 0, false, T, Index>;
+  }
+  if constexpr (sizeof(Index) == 1) {
+    if (w.stride == 1) return pool_row<1, 0, true, T, Index>;
+    if (w.stride == 2) return pool_row<2, 0, true, T, Index>;
+  }
+  return pool_row<0, 0, true, T, Index>;
+}
+
+// Copies rows, and returns whether any of their values is NaN.
+template <class T>
+bool stage_rows(const T* x, int64_t rows, int64_t width, Sum<T>* to, int64_t pitch) {
+  Ints<T> nans{};
+  for (int64_t row = 0; row < rows; ++row, x += width, to += pitch) {
+    for_each_overlapping_vector<T>(width, [&](int64_t i, auto n) OPSPEC_LAMBDA {
+      const Vec<T> values = load(x + i, n);
+      nans |= values != values;
+      store(to + i, values, n);
+    });
+  }
+  return any_lane(nans);
+}
+
+// A band of rows is first copied between margins of -inf, which never wins.
+template <class T, class Index>
 void pool_planar(const PoolArgs& a) {
   using S = Sum<T>;
   const WindowAxis h = a.h, w = a.w;
-  const int64_t reach = (w.out - 1) * w.stride + (w.kernel - 1) * w.dilation + 1;
+  const int64_t reach = (w.out - 1) * w.stride + extent_of(w);
   const int64_t pitch = round_up(max(reach, w.before + w.in), kLanes<S>) + 2 * kLanes<S>;
-  const int64_t window_rows = (h.kernel - 1) * h.dilation + 1;
-  const int64_t band = min(h.out, max(ceil_div(window_rows, h.stride), 4096 / (pitch * h.stride)));
-  const int64_t bands = ceil_div(h.out, band);
-  const int64_t staged_rows = min(h.in, (band - 1) * h.stride + window_rows);
+  const Pieces bands(h.out, max(ceil_div(extent_of(h), h.stride), 4096 / (pitch * h.stride)));
+  const int64_t staged_rows = min(h.in, (bands.longest - 1) * h.stride + extent_of(h));
   const InsideTaps row_taps(h);
-  const Buffer<Int<T>> first_taps(w.out);
-  for (int64_t ow = 0; ow < w.out; ++ow) first_taps[ow] = taps_inside(w, ow).begin;
+  const Buffer<Int<T>> first_columns(w.out);
+  for (int64_t ow = 0; ow < w.out; ++ow) first_columns[ow] = taps_inside(w, ow).begin;
+  const auto pool_numbers = row_pooler_for<false, T, Index>(w);
+  const auto pool_anything = row_pooler_for<true, T, Index>(w);
 
   const auto pool_bands = [&](int64_t begin, int64_t end) {
     const Buffer<S> staged(staged_rows * pitch);
     fill(staged.data(), staged_rows * pitch, kLowest<T>);
     for (int64_t task = begin; task < end; ++task) {
-      const int64_t plane = task / bands, first = task % bands * band;
-      const int64_t last = min(first + band, h.out) - 1, top = max(first * h.stride - h.before, 0);
-      for (int64_t ih = top; ih < min(last * h.stride - h.before + window_rows, h.in); ++ih) {
-        convert(static_cast<const T*>(a.x) + (plane * h.in + ih) * w.in, w.in,
-                staged + (ih - top) * pitch + w.before);
-      }
-      for (int64_t oh = first; oh <= last; ++oh) {
+      const int64_t plane = task / bands.count;
+      const Span band = bands[task % bands.count], inputs = inputs_reached(h, band);
+      const T* x = static_cast<const T*>(a.x) + plane * h.in * w.in;
+      const bool has_nan =
+          stage_rows(x + inputs.begin * w.in, size_of(inputs), w.in, staged + w.before, pitch);
+      for (int64_t oh = band.begin; oh < band.end; ++oh) {
         const Span rows = row_taps[oh];
-        const int64_t origin = (oh * h.stride - h.before - top) * pitch;
-        T* y = static_cast<T*>(a.y) + (plane * h.out + oh) * w.out;
-        Index* index = static_cast<Index*>(a.index) + (plane * h.out + oh) * w.out;
-        for_each_vector<T>(w.out, [&, w, h, pitch](int64_t ow, auto n) OPSPEC_LAMBDA {
-          const auto first_tap = load_raw<Ints<T>>(first_taps + ow, n);
-          Maximum<T> best{splat(kLowest<T>), first_tap + Int<T>(rows.begin * w.kernel)};
-          const int64_t count = min(kLanes<S>, w.out - ow);
-          for (int64_t i = rows.begin; i < rows.end; ++i) {
-            const S* row = staged + (origin + i * h.dilation * pitch + ow * w.stride);
-            for (int64_t j = 0; j < w.kernel; ++j) {
-              best.offer(load_strided<kStride>(row + j * w.dilation, w.stride, count),
-                         i * w.kernel + j);
-            }
-          }
-          best.save(y + ow, index + ow, n);
-        });
+        const int64_t top = oh * h.stride - h.before + rows.begin * h.dilation - inputs.begin;
+        const int64_t at = (plane * h.out + oh) * w.out;
+        (has_nan ? pool_anything : pool_numbers)(
+            w, {staged + top * pitch, h.dilation * pitch, rows, first_columns,
+                static_cast<T*>(a.y) + at, static_cast<Index*>(a.index) + at,
+                x + (inputs.end + (oh - band.begin) * h.stride) * w.in});
       }
     }
   };
-  parallel_ranges(a.batch * a.channels * bands, staged_rows * w.in, pool_bands);
+  parallel_ranges(a.batch * a.channels * bands.count, staged_rows * w.in, pool_bands);
 }
 
 // Lanes are neighbouring channels.
@@ -117,101 +192,28 @@ void pool_interleaved(const PoolArgs& a) {
     for (int64_t ow = 0; ow < w.out; ++ow, y += channels, index += channels) {
       const Span columns = column_taps[ow];
       const int64_t corner = (oh * h.stride - h.before) * w.in + ow * w.stride - w.before;
-      for_each_vector<T>(channels, [&](int64_t c, auto n) OPSPEC_LAMBDA {
-        Maximum<T> best{splat(kLowest<T>),
-                        Ints<T>{} + Int<T>(rows.begin * w.kernel + columns.begin)};
+      for_each_few_vectors<T>(channels, [&](int64_t c, auto few, auto n) OPSPEC_LAMBDA {
+        constexpr int kCount = decltype(few)::value;
+        Maximum<T> best[kCount];
+#pragma GCC unroll 4
+        for (int v = 0; v < kCount; ++v) {
+          best[v] = {splat(kLowest<T>), Ints<T>{} + Int<T>(rows.begin * w.kernel + columns.begin)};
+        }
         for (int64_t i = rows.begin; i < rows.end; ++i) {
           for (int64_t j = columns.begin; j < columns.end; ++j) {
-            const int64_t pixel = corner + i * h.dilation * w.in + j * w.dilation;
-            best.offer(load(image + pixel * channels + c, n), i * w.kernel + j);
+            const T* x = image + (corner + i * h.dilation * w.in + j * w.dilation) * channels + c;
+            const Ints<T> tap = Ints<T>{} + Int<T>(i * w.kernel + j);
+            prefetch_run<kCount * kLanes<T>>(x, kFetchAhead<T>);
+#pragma GCC unroll 4
+            for (int v = 0; v < kCount; ++v) best[v].offer(load(x + v * kLanes<T>, n), tap);
           }
         }
-        best.save(y + c, index + c, n);
+#pragma GCC unroll 4
+        for (int v = 0; v < kCount; ++v) {
+          best[v].save(y + c + v * kLanes<T>, index + c + v * kLanes<T>, n);
+        }
       });
     }
-  });
-}
-
-// Scatters into one plane at a time.
-template <class T, class Index>
-void unpool_planar(const PoolArgs& a) {
-  using S = Sum<T>;
-  const int64_t plane_size = a.h.in * a.w.in;
-  const bool streams = worth_streaming<T>(a.batch * a.channels * plane_size) && plane_size >= 512 &&
-                       plane_size <= 1 << 17;
-  const bool direct = std::is_same_v<S, T> && !streams;
-  const auto offset_of = [&a](int64_t tap) {
-    return tap / a.w.kernel * a.h.dilation * a.w.in + tap % a.w.kernel * a.w.dilation;
-  };
-  const int64_t taps = a.h.kernel * a.w.kernel;
-  int64_t offsets[256];
-  for (int64_t tap = 0; tap < 256; ++tap) offsets[tap] = tap < taps ? offset_of(tap) : 0;
-
-  parallel_ranges(a.batch * a.channels, plane_size, [&](int64_t begin, int64_t end) {
-    const WindowAxis h = a.h, w = a.w;
-    const Fence fence{streams};
-    const Buffer<S> wide(direct ? 0 : plane_size);
-    const T* grad = static_cast<const T*>(a.y) + begin * h.out * w.out;
-    const Index* index = static_cast<const Index*>(a.index) + begin * h.out * w.out;
-    for (int64_t plane = begin; plane < end; ++plane) {
-      T* dx = static_cast<T*>(a.x) + plane * plane_size;
-      S* sums = direct ? reinterpret_cast<S*>(dx) : wide.data();
-      int64_t cleared = 0;  // Cleared just ahead of the scatter, so that the two overlap.
-      for (int64_t oh = 0; oh < h.out; ++oh, grad += w.out, index += w.out) {
-        const int64_t top = oh * h.stride - h.before;
-        const int64_t bottom = oh + 1 < h.out ? top + h.kernel * h.dilation + h.stride : h.in;
-        const int64_t needed = max(cleared, min(bottom, h.in) * w.in);
-        fill(sums + cleared, needed - cleared, S(0));
-        cleared = needed;
-        for (int64_t ow = 0, corner = top * w.in - w.before; ow < w.out; ++ow, corner += w.stride) {
-          const int64_t tap = index[ow];
-          const int64_t at = corner + (sizeof(Index) == 1 ? offsets[tap] : offset_of(tap % taps));
-          if (std::uint64_t(at) < std::uint64_t(needed)) sums[at] += load_one(grad + ow);
-        }
-      }
-      if (!direct) write_out(sums, plane_size, dx, streams);
-    }
-  });
-}
-
-// Each input pixel gathers from the windows that cover it.
-template <class T, class Index>
-void unpool_interleaved(const PoolArgs& a) {
-  const auto row_readers = readers_of(a.h), column_readers = readers_of(a.w);
-  const bool streams =
-      worth_streaming<T>(a.batch * a.h.in * a.w.in * a.channels) && a.channels % kLanes<T> == 0;
-  parallel_for(a.batch * a.h.in, a.w.in * a.channels, [&](int64_t line) {
-    const Fence fence{streams};
-    const WindowAxis w = a.w;
-    const int64_t channels = a.channels, image = line / a.h.in * a.h.out * w.out * channels;
-    const T* grad = static_cast<const T*>(a.y) + image;
-    const Index* index = static_cast<const Index*>(a.index) + image;
-    T* dx = static_cast<T*>(a.x) + line * w.in * channels;
-    const auto rows = row_readers[line % a.h.in];
-    for (int64_t iw = 0; iw < w.in; ++iw, dx += channels) {
-      const auto columns = column_readers[iw];
-      for_each_output_vector(dx, channels, streams, [&](int64_t c, auto n) OPSPEC_LAMBDA {
-        Vec<T> sum{};
-        for (const Link row : rows) {
-          for (const Link column : columns) {
-            const int64_t at = (row.other * w.out + column.other) * channels + c;
-            const Ints<T> winner = widen_ints<T>(load_raw<Lanes<Index, T>>(index + at, n));
-            const Vec<T> with = sum + load(grad + at, n);
-            sum = winner == Int<T>(row.tap * w.kernel + column.tap) ? with : sum;
-          }
-        }
-        store(dx + c, sum, n);
-      });
-    }
-  });
-}
-
-template <class Body>
-void with_pool_types(const PoolArgs& a, Body body) {
-  if (a.batch * a.channels == 0) return;
-  with_element_type(a.dtype, [&](auto element) {
-    if (a.index_dtype == OPSPEC_UINT8) return body(element, std::uint8_t{});
-    body(element, std::int32_t{});
   });
 }
 
@@ -221,19 +223,7 @@ void max_pool2d(const PoolArgs& a, Context&) {
   with_pool_types(a, [&](auto element, auto index) {
     using T = decltype(element);
     using Index = decltype(index);
-    if (a.channels_last) return pool_interleaved<T, Index>(a);
-    if constexpr (sizeof(Index) == 1) {
-      if (a.w.stride == 1) return pool_planar<1, T, Index>(a);
-      if (a.w.stride == 2) return pool_planar<2, T, Index>(a);
-    }
-    pool_planar<0, T, Index>(a);
-  });
-}
-
-void max_pool2d_grad(const PoolArgs& a, Context&) {
-  with_pool_types(a, [&](auto element, auto index) {
-    if (a.channels_last) return unpool_interleaved<decltype(element), decltype(index)>(a);
-    unpool_planar<decltype(element), decltype(index)>(a);
+    a.channels_last ? pool_interleaved<T, Index>(a) : pool_planar<T, Index>(a);
   });
 }
 

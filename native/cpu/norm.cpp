@@ -102,11 +102,12 @@ void normalise(const NormArgs& a, const Tiles& tiles) {
     const Tile tile = tiles.tile(group, chunk);
     const S *mean_of = means + tile.channel, *scale_of = scales + tile.channel;
     const S* shift_of = shifts + tile.channel;
-    const int64_t ahead = tiles.lookahead();
+    const int64_t ahead = tiles.lookahead(), next = tiles.next_group();
     with_activation<S>(a, [&](auto activation) {
       tiles.map(tile, y, streams, [=](auto fetch) OPSPEC_LAMBDA {
         const Vec<S> mean = fetch(mean_of), scale = fetch(scale_of), shift = fetch(shift_of);
         return [=](int64_t i, auto n) OPSPEC_LAMBDA {
+          if (Tiles::kGroupsStayCached) prefetch(x, i + next);
           if (ahead) prefetch(y, i + ahead);
           store(y + i, activation.value((load(x + i, n) - mean) * scale + shift), n);
         };

@@ -44,12 +44,11 @@ class NormBackward {
   bool streams() const { return worth_streaming<T>(a_.outer * a_.channels * a_.inner); }
   S* row(Row which) const { return constants_ + which * a_.channels; }
 
-  // A `prepare` whose body gives dz and v.
+  // A `prepare` whose body gives dz and v, and fetches the values `ahead` of them.
   template <class Activation>
-  OPSPEC_INLINE auto reader(const Tile& tile, Activation activation) const {
+  OPSPEC_INLINE auto reader(const Tile& tile, Activation activation, int64_t ahead) const {
     const T *kept = static_cast<const T*>(a_.x), *grad = static_cast<const T*>(a_.grad);
     const S *centres = row(kCentre) + tile.channel, *units = row(kUnit) + tile.channel;
-    const int64_t ahead = tiles_.lookahead();
     return [=](auto fetch) OPSPEC_LAMBDA {
       const V centre = fetch(centres), unit = fetch(units);
       return [=](int64_t i, auto n) OPSPEC_LAMBDA {
@@ -65,7 +64,8 @@ class NormBackward {
     const Tile tile = tiles_.tile(group, chunk);
     S dz[Tiles::kMaxWidth], dz_v[Tiles::kMaxWidth];
     with_activation<S>(a_, [&](auto activation) {
-      tiles_.reduce(tile, dz, dz_v, [prepare = reader(tile, activation)](auto fetch) OPSPEC_LAMBDA {
+      const auto prepare = reader(tile, activation, tiles_.lookahead());
+      tiles_.reduce(tile, dz, dz_v, [prepare](auto fetch) OPSPEC_LAMBDA {
         return [dz_and_v = prepare(fetch)](int64_t i, auto n) OPSPEC_LAMBDA {
           const Terms<S> terms = dz_and_v(i, n);
           return Terms<S>{terms.first, terms.first * terms.second};
@@ -107,15 +107,15 @@ class NormBackward {
     const bool training = a_.training;
     const int64_t ahead = tiles_.lookahead();
     with_activation<S>(a_, [&](auto activation) {
-      tiles_.map(
-          tile, dx, streams(), [=, prepare = reader(tile, activation)](auto fetch) OPSPEC_LAMBDA {
-            const V scale = fetch(scales), mean_dz = fetch(dz_means), mean_dz_v = fetch(dz_v_means);
-            return [=, dz_and_v = prepare(fetch)](int64_t i, auto n) OPSPEC_LAMBDA {
-              const auto [dz, v] = dz_and_v(i, n);
-              if (ahead) prefetch(dx, i + ahead);
-              store(dx + i, (training ? dz - mean_dz - v * mean_dz_v : dz) * scale, n);
-            };
-          });
+      const auto prepare = reader(tile, activation, tiles_.next_group());
+      tiles_.map(tile, dx, streams(), [=](auto fetch) OPSPEC_LAMBDA {
+        const V scale = fetch(scales), mean_dz = fetch(dz_means), mean_dz_v = fetch(dz_v_means);
+        return [=, dz_and_v = prepare(fetch)](int64_t i, auto n) OPSPEC_LAMBDA {
+          const auto [dz, v] = dz_and_v(i, n);
+          if (ahead) prefetch(dx, i + ahead);
+          store(dx + i, (training ? dz - mean_dz - v * mean_dz_v : dz) * scale, n);
+        };
+      });
     });
   }
 

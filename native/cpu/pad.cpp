@@ -6,6 +6,8 @@
 namespace opspec::cpu::OPSPEC_TARGET {
 namespace {
 
+constexpr int64_t kLongRow = 2048;
+
 // Counts through the rows of a shape.
 class RowCursor {
  public:
@@ -62,7 +64,7 @@ struct Row {
   }
 
   static bool is_small_plane(const PadArgs& a) {
-    return a.rank > 2 && a.block == 1 && product(a.padded_shape + a.rank - 2, 2) <= 1024;
+    return a.rank > 2 && a.block == 1 && product(a.padded_shape + a.rank - 2, 2) < kLongRow;
   }
 
   void add_line(const PadArgs& a, int64_t line, int64_t source) {
@@ -84,28 +86,23 @@ struct Row {
   Span quiet{0, run};     // A stretch of the run that no border shows.
 };
 
-// Has write(row, streams) fill rows [begin, end) of `out` in order. Long rows stream their own
-// middles. Short ones are streamed from a buffer, and `write` returns where it stopped reading:
-// fetching on from there keeps reads and writes overlapped.
+// Has write(row, streams) fill rows [begin, end) of `out` in order, and return where it stopped
+// reading. Long rows stream their own middles. For short ones that costs more than it saves, so
+// what follows them is fetched early instead.
 template <class Staged, class T, class Write>
 OPSPEC_INLINE void write_rows(T* out, int64_t size, int64_t begin, int64_t end, bool large,
                               Write write) {
-  const Fence fence{large};
-  const bool direct = std::is_same_v<Staged, T> && (!large || size >= 2048);
-  const int64_t batch = max(1, 1024 / size);
-  const Buffer<Staged> staged(direct ? 0 : batch * size);
-  for (int64_t first = begin; first < end; first += batch) {
-    const int64_t count = min(batch, end - first);
-    Staged* rows = direct ? reinterpret_cast<Staged*>(out + first * size) : staged.data();
-    const T* ahead = nullptr;
-    for (int64_t i = 0; i < count; ++i) ahead = write(rows + i * size, direct && large);
-    if (direct) continue;
-    T* to = out + first * size;
-
-    for_each_output_vector(to, count * size, fence.streams, [=](int64_t i, auto n) OPSPEC_LAMBDA {
-      prefetch(ahead, i);
-      convert_vector(rows + i, to + i, n);
-    });
+  constexpr bool kDirect = std::is_same_v<Staged, T>;
+  const Fence fence{large && size >= kLongRow};
+  const Buffer<Staged> staged(kDirect ? 0 : size);
+  for (T *to = out + begin * size, *last = out + end * size; to < last; to += size) {
+    const T* ahead =
+        write(kDirect ? reinterpret_cast<Staged*>(to) : staged.data(), kDirect && fence.streams);
+    if (!kDirect) write_out(staged.data(), size, to, fence.streams);
+    for (int64_t i = 0; size < kLongRow && i < size; i += kLineBytes / sizeof(T)) {
+      prefetch(ahead, i + 2 * kFetchAhead<T>);
+      prefetch(to, i + size + 2 * kFetchAhead<T>);
+    }
   }
 }
 

@@ -2,7 +2,7 @@
 // a third or more of a memory-bound kernel's traffic.
 #pragma once
 
-#include "cpu/vector.h"
+#include "cpu/support.h"
 
 namespace opspec::cpu::OPSPEC_TARGET {
 
@@ -37,6 +37,17 @@ OPSPEC_INLINE void prefetch(const T* base, int64_t offset) {
   const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(base) + offset * sizeof(T);
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
 }
+
+// kSize elements from base + offset.
+template <int kSize, class T>
+OPSPEC_INLINE void prefetch_run(const T* base, int64_t offset) {
+#pragma GCC unroll 8
+  for (int i = 0; i < kSize; i += kLineBytes / sizeof(T)) prefetch(base, offset + i);
+}
+
+// How many elements ahead a loop that runs through memory should fetch.
+template <class T>
+constexpr int64_t kFetchAhead = 2048 / sizeof(T);
 
 // Makes this thread's streamed stores visible to others when it goes out of scope.
 struct Fence {

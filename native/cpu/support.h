@@ -14,6 +14,41 @@ constexpr int64_t max(int64_t a, int64_t b) { return a > b ? a : b; }
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
 
+constexpr int64_t size_of(Span span) { return span.end - span.begin; }
+constexpr Span shifted(Span span, int64_t by) { return {span.begin + by, span.end + by}; }
+constexpr Span overlap(Span a, Span b) {
+  const int64_t begin = max(a.begin, b.begin);
+  return {begin, max(begin, min(a.end, b.end))};
+}
+
+// [0, size) cut evenly into the fewest pieces of at most `most`, each starting at a multiple of
+// `unit`. A piece may always be one unit long.
+struct Pieces {
+  Pieces(int64_t size, int64_t most, int64_t unit = 1)
+      : count(size > 0 && size <= most ? 1 : ceil_div(ceil_div(size, unit), max(1, most / unit))),
+        longest(min(size, ceil_div(ceil_div(size, unit), max(1, count)) * unit)),
+        size_(size) {}
+
+  Span operator[](int64_t i) const { return {i * longest, min((i + 1) * longest, size_)}; }
+
+  const int64_t count, longest;
+
+ private:
+  const int64_t size_;
+};
+
+constexpr int64_t kLineBytes = 64;
+
+// An odd number of cache lines, so that rows do not crowd into a few of the cache's sets.
+template <class S>
+constexpr int64_t pitch_for(int64_t columns) {
+  constexpr int64_t kLine = kLineBytes / sizeof(S);
+  return (ceil_div(columns, kLine) | 1) * kLine;
+}
+
+// Less than this, in elements streamed, is not worth handing to another thread.
+constexpr int64_t kLeastWork = 1 << 15;
+
 // Uninitialised.
 template <class E>
 class Buffer {
@@ -33,7 +68,7 @@ class Buffer {
 // The ranges vary with the thread count, so no sum may span items.
 template <class Body>
 void parallel_ranges(int64_t count, int64_t cost, const Body& body) {
-  constexpr int64_t kLeastWork = 1 << 15, kPiecesPerThread = 16;
+  constexpr int64_t kPiecesPerThread = 16;
   const int64_t grain =
       max(ceil_div(kLeastWork, max(cost, 1)), count / (kPiecesPerThread * thread_count()));
   const RangeTask task = [](const void* closure, int64_t begin, int64_t end) {

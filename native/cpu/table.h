@@ -17,10 +17,6 @@ void norm_moments(const NormArgs&, Context&);
 // Also serves norm_grad_sums and norm_grad_apply: it computes whichever outputs are present.
 void norm_grad(const NormArgs&, Context&);
 
-// conv2d with one input and one output channel a group. Each computes the outputs that are present.
-void depthwise_planar(const ConvArgs&);
-void depthwise_interleaved(const ConvArgs&);
-
 extern const Kernels kKernels;
 
 }  // namespace opspec::cpu::OPSPEC_TARGET

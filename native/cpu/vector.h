@@ -110,11 +110,36 @@ OPSPEC_INLINE S sum_lanes(Vec<S> v) {
   }
 }
 
+// Whether any lane of a comparison's result is true.
+template <class V>
+OPSPEC_INLINE bool any_lane(V mask) {
+  bool found = false;
+  for (unsigned i = 0; i < sizeof mask / sizeof mask[0]; ++i) found |= mask[i] != 0;
+  return found;
+}
+
 template <class V, class E>
 OPSPEC_INLINE V load_raw(const E* from, Full) {
   V v;
   std::memcpy(&v, from, sizeof v);
   return v;
+}
+
+// Copies at most 2 * kPiece bytes, a multiple of kLeast, as two pieces that may overlap. Calling
+// memcpy would cost more than the copy, and would spill every vector register.
+template <std::size_t kPiece, std::size_t kLeast>
+OPSPEC_INLINE void copy_short(const char* from, std::size_t bytes, char* to) {
+  if (bytes >= kPiece) {
+    std::memcpy(to, from, kPiece);
+    std::memcpy(to + bytes - kPiece, from + bytes - kPiece, kPiece);
+  } else if constexpr (kPiece > kLeast) {
+    copy_short<kPiece / 2, kLeast>(from, bytes, to);
+  }
+}
+
+template <std::size_t kMost, std::size_t kLeast>
+OPSPEC_INLINE void copy_few(const void* from, std::size_t bytes, void* to) {
+  copy_short<kMost / 2, kLeast>(static_cast<const char*>(from), bytes, static_cast<char*>(to));
 }
 
 // Touches only `count` elements; the other lanes are zero.
@@ -133,7 +158,7 @@ OPSPEC_INLINE V load_raw(const E* from, int64_t count) {
   }
 #endif
   V v{};
-  std::memcpy(&v, from, count * sizeof(E));
+  copy_few<sizeof v, sizeof(E)>(from, count * sizeof(E), &v);
   return v;
 }
 
@@ -165,7 +190,7 @@ OPSPEC_INLINE void store_raw(E* to, V v, int64_t count) {
   if constexpr (sizeof(E) == 1 && sizeof v == 16) return _mm_mask_storeu_epi8(to, mask, (__m128i)v);
 #endif
   // AVX2's masked store is left out: on AMD it is slower than this.
-  std::memcpy(to, &v, count * sizeof(E));
+  copy_few<sizeof v, sizeof(E)>(&v, count * sizeof(E), to);
 }
 
 // Conversions of small non-negative integers. GCC would move the bytes one at a time.
@@ -291,6 +316,30 @@ OPSPEC_INLINE void for_each_vector(int64_t size, Body body) {
   if (i < size) body(i, size - i);
 }
 
+// The same, but a ragged end is covered by stepping back, so the body may see an element twice.
+template <class T, class Body>
+OPSPEC_INLINE void for_each_overlapping_vector(int64_t size, Body body) {
+  const int64_t last = size - kLanes<T>;
+  if (last < 0) {
+    if (size > 0) body(0, size);
+    return;
+  }
+  for (int64_t i = 0; i < last; i += kLanes<T>) body(i, Full{});
+  body(last, Full{});
+}
+
+// Calls body(i, how many vectors, lanes of each): several vectors at once where there are some.
+template <class T, class Body>
+OPSPEC_INLINE void for_each_few_vectors(int64_t size, Body body) {
+  int64_t i = 0;
+  for (; i + 4 * kLanes<T> <= size; i += 4 * kLanes<T>) {
+    body(i, std::integral_constant<int, 4>{}, Full{});
+  }
+  for_each_vector<T>(size - i, [&](int64_t j, auto n) OPSPEC_LAMBDA {
+    body(i + j, std::integral_constant<int, 1>{}, n);
+  });
+}
+
 // Between equal types it moves the bits untouched.
 template <class From, class To, class Count>
 OPSPEC_INLINE void convert_vector(const From* from, To* to, Count count) {
@@ -301,16 +350,11 @@ OPSPEC_INLINE void convert_vector(const From* from, To* to, Count count) {
   }
 }
 
-// The two must not overlap: a ragged end is covered by stepping back.
+// The two must not overlap.
 template <class From, class To>
 OPSPEC_INLINE void convert(const From* from, int64_t size, To* to) {
-  const int64_t last = size - kLanes<To>;
-  if (last < 0) {
-    if (size > 0) convert_vector(from, to, size);
-    return;
-  }
-  for (int64_t i = 0; i < last; i += kLanes<To>) convert_vector(from + i, to + i, Full{});
-  convert_vector(from + last, to + last, Full{});
+  for_each_overlapping_vector<To>(
+      size, [=](int64_t i, auto n) OPSPEC_LAMBDA { convert_vector(from + i, to + i, n); });
 }
 
 template <class T>

@@ -29,6 +29,16 @@ inline InverseMap<Link> readers_of(const WindowAxis& axis) { return links_along<
 // For each output, the inputs that it reads.
 inline InverseMap<Link> inputs_of(const WindowAxis& axis) { return links_along<false>(axis); }
 
+// From a window's first tap to its last.
+inline int64_t extent_of(const WindowAxis& axis) { return (axis.kernel - 1) * axis.dilation + 1; }
+
+// The inputs that lie within the windows of some outputs.
+inline Span inputs_reached(const WindowAxis& axis, Span outputs) {
+  const auto clamped = [&axis](int64_t i) { return min(max(i - axis.before, 0), axis.in); };
+  return {clamped(outputs.begin * axis.stride),
+          clamped((outputs.end - 1) * axis.stride + extent_of(axis))};
+}
+
 // The outputs whose `tap` reads the input.
 inline Span outputs_inside(const WindowAxis& axis, int64_t tap) {
   return steps_inside(tap * axis.dilation - axis.before, axis.stride, axis.out, axis.in);

@@ -14,14 +14,6 @@ from support.native import NATIVE_OPS, assert_conforms, random_call, results
 OPS = opspec.load("native")
 
 
-@pytest.fixture(params=native.available_targets())
-def target(request):
-    before = native.target()
-    native.set_target(request.param)
-    yield
-    native.set_target(before)
-
-
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("name", NATIVE_OPS)
 def test_random_calls_conform(target, name, dtype):

@@ -73,24 +73,28 @@ def _shapes_and_attributes(rng, name):
     return [shape, _pick(rng, None, vector), _pick(rng, None, vector), running, running], attrs
 
 
-def random_call(rng, name, dtype):
-    """A valid call: its inputs, its attributes in their one form, and an incoming gradient."""
+def call_with(rng, name, dtype, shapes, attrs):
+    """Random inputs of these shapes, the attributes in their one form, and an incoming gradient."""
     op = OPS[name]
+    infos = [None if s is None else TensorInfo(tuple(map(int, s)), dtype) for s in shapes]
+    attrs = op.check(*infos, **op.arguments(*infos, **attrs)[1])
+    values = [None if s is None else 2 * rng.standard_normal(s) for s in shapes]
+    if name == "max_pool2d":
+        values[0] = np.where(values[0] < -1, -np.inf, np.round(values[0]))
+        values[0][values[0] == 5] = np.nan
+    if len(values) == 5 and values[4] is not None:
+        values[4] = np.abs(values[4])
+    inputs = [None if value is None else round_to(value, dtype) for value in values]
+    return inputs, attrs, round_to(rng.standard_normal(op.shape(*infos, **attrs)), dtype)
+
+
+def random_call(rng, name, dtype):
+    """A valid call, as from `call_with`."""
     while True:
-        shapes, attrs = _shapes_and_attributes(rng, name)
-        infos = [None if s is None else TensorInfo(tuple(map(int, s)), dtype) for s in shapes]
         try:
-            attrs = op.check(*infos, **op.arguments(*infos, **attrs)[1])
+            return call_with(rng, name, dtype, *_shapes_and_attributes(rng, name))
         except SpecError:
             continue
-        values = [None if s is None else 2 * rng.standard_normal(s) for s in shapes]
-        if name == "max_pool2d":
-            values[0] = np.where(values[0] < -1, -np.inf, np.round(values[0]))
-            values[0][values[0] == 5] = np.nan
-        if len(values) == 5 and values[4] is not None:
-            values[4] = np.abs(values[4])
-        inputs = [None if value is None else round_to(value, dtype) for value in values]
-        return inputs, attrs, round_to(rng.standard_normal(op.shape(*infos, **attrs)), dtype)
 
 
 def results(ops, name, inputs, attrs, grad):
@@ -107,8 +111,11 @@ def results(ops, name, inputs, attrs, grad):
 
 
 def assert_conforms(found, name, inputs, attrs, grad):
-    expected = expect(OPS[name], inputs, attrs, grad)
     call = f"{name} {[None if a is None else a.shape for a in inputs]} {attrs}"
+    assert_matches(found, expect(OPS[name], inputs, attrs, grad), call)
+
+
+def assert_matches(found, expected, call):
     assert found.keys() == expected.keys(), call
     for key, right in expected.items():
         assert (found[key].shape, found[key].dtype.name) == (right.value.shape, right.dtype), call
