@@ -42,4 +42,4 @@ class Peer(RawJaxBackend):
 
     def _finished(self, arrays: Any) -> Any:
         """On a GPU the clock waits, after it has queued several steps."""
-        return jax.block_until_ready(arrays) if self.device == "cpu" else arrays  # type: ignore[no-untyped-call]
+        return jax.block_until_ready(arrays) if self.device == "cpu" else arrays

@@ -18,7 +18,7 @@ from opspec_torch.backend.checkpoints import in_segment
 from opspec_torch.native import kernels as native_kernels
 
 _PLAIN = (Tensor, torch.nn.Parameter, type(None))
-_any_requires_grad = torch._C._any_requires_grad  # type: ignore[attr-defined]
+_any_requires_grad = torch._C._any_requires_grad
 
 
 def apply(call: Launch, *inputs: Any) -> Sequence[Any]:
@@ -46,7 +46,7 @@ def apply_eagerly(call: Launch, plan: Any, inputs: tuple[Any, ...]) -> Sequence[
     if call.kernel not in calls.DIFFERENTIABLE:
         return _apply_operator(call, inputs)  # so that differentiating any of its outputs raises
     others: list[Any] = []
-    record = _Eager.apply if plan is None else _record_plain
+    record: Any = _Eager.apply if plan is None else _record_plain
     return record((call, run, in_place, others), *inputs), *others
 
 
@@ -119,7 +119,7 @@ class _Eager(torch.autograd.Function):
 
 
 # `Function.apply` without its Python part, which does nothing for plain tensors.
-_record_plain = super(torch.autograd.Function, _Eager).apply  # type: ignore[attr-defined]
+_record_plain = super(torch.autograd.Function, _Eager).apply
 
 
 def _all_slots(outputs: Sequence[Any], like: Tensor) -> tuple[Tensor, ...]:

@@ -16,7 +16,7 @@ from opspec_torch.native import autograd as native_autograd
 from opspec_torch.native import kernels as native_kernels
 
 # Each answers so while nothing intercepts or transforms torch's calls.
-_UNWATCHED = [
+_UNWATCHED: list[tuple[Callable[[], object], object]] = [
     (torch._C._are_functorch_transforms_active, False),
     (torch._C._len_torch_dispatch_stack, 0),
     (functools.partial(getattr, forward_ad, "_current_level"), -1),
@@ -36,7 +36,7 @@ def shortcut(call: Launch, inputs: tuple[Any, ...]) -> Callable[..., Any] | None
     return _function_for(call, plan, len(inputs))
 
 
-def _function_for(call: Launch, plan: Any, count: int) -> Any:
+def _function_for(call: Launch, plan: Any, count: int) -> Callable[..., Any]:
     def plan_backward(inputs: tuple[Any, ...], wanted: Sequence[bool]) -> Any:
         return native_kernels.plan_for(calls.backward(call, wanted), inputs)
 
@@ -47,7 +47,7 @@ def _function_for(call: Launch, plan: Any, count: int) -> Any:
     passes = native.Passes(plan, kept, _BACKWARD, plan_backward, run_backward)
 
     class Native(torch.autograd.Function):
-        forward = staticmethod(passes.forward)  # type: ignore[assignment]
+        forward = staticmethod(passes.forward)
 
         @staticmethod
         def backward(ctx: Any, *grads: Tensor) -> Any:  # for compiled autograd to trace
@@ -55,4 +55,5 @@ def _function_for(call: Launch, plan: Any, count: int) -> Any:
 
     # torch wraps both passes in Python that does nothing for plain tensors.
     Native._backward_cls.apply = native.as_method(passes.backward)  # type: ignore[attr-defined]
-    return super(torch.autograd.Function, Native).apply  # type: ignore[attr-defined]
+    record: Callable[..., Any] = super(torch.autograd.Function, Native).apply
+    return record
