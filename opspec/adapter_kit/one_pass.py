@@ -1,6 +1,7 @@
 """Judge one pass of a graph mode by the bound that is propagated through the eager pass."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -22,71 +23,76 @@ _BACKWARD = (Kind.TAPPED_GRADIENT, Kind.GRADIENT)
 TAPS = (Kind.TAPPED, Kind.TAPPED_GRADIENT)
 # Correct modes are about as far from the exact result. This only decides where to look closer.
 _FURTHER = 8
+# Within this factor, two errors may have one cause. The layers then settle it, or nothing does.
+_ALIKE = 4
 
 
 class OnePass:
     """`before` is an eager replica in the state from which the `graph` arrays were computed.
 
-    With `probes`, each layer is judged on the graph mode's own inputs and incoming gradients.
-    With a `half` type, any value of the graph mode may have been held in it.
+    With `probes`, each layer is judged on the graph mode's own inputs and incoming gradients, and
+    eager mode runs it on those too. With a `half` type, the graph mode may hold any value in it.
     """
 
     def __init__(
         self, before: Replica, step: Pass, graph: Arrays, probes: Any, half: str | None
     ) -> None:
-        self._before, self._step, self._probes = before, step, probes
+        self._before, self._step, self._probes, self._half = before, step, probes, half
         self._incoming = {key: x for key, x in graph.items() if key.kind is Kind.INCOMING}
-        self._eager = self._rerun(self._copy())
+        self._cuts: Arrays = {}
+        eager = self._rerun(self._copy())
         given = {key: x for key, x in graph.items() if key.kind in (*_FORWARD, *_BACKWARD)}
-        if odd := _taps_of_one_mode(self._eager, given):
+        if odd := _taps_of_one_mode(eager, given):
             self._probes = {name: x for name, x in probes.items() if _place(name) not in odd}
-            given, self._eager = (
-                {k: x for k, x in arrays.items() if k.kind not in TAPS or k.name in self._probes}
-                for arrays in (given, self._eager)
-            )
+        self._eager, self._graph = self._common(eager), self._common(given)
         # One mode may give zeros for a gradient that the other never reaches.
-        for one, other in ((self._eager, given), (given, self._eager)):
-            lacking = [key for key in other if key.kind in _BACKWARD and key not in one]
-            one |= {key: np.zeros_like(other[key]) for key in lacking}
-        for key, x in given.items():
+        _fill(self._eager, like=self._graph)
+        _fill(self._graph, like=self._eager)
+        for key, x in self._graph.items():
             if x.dtype.name == half and key in self._eager:
-                given[key] = x.astype(self._eager[key].dtype)
-        self._graph, self._half = given, half
+                self._graph[key] = x.astype(self._eager[key].dtype)
         # Whether a fault may hide within the bound of the whole pass.
         self.is_blunt = False
 
     def findings(self) -> Findings[Label]:
         if misfits := self._misfits():
             return Findings(faults=misfits)
+        if self._probes:
+            self._cuts = {key: x for key, x in self._graph.items() if key.kind is Kind.TAPPED}
+            eager = self._rerun(self._copy())
+            _fill(eager, like=self._eager)
+            self._eager = {key: eager[key] for key in self._eager}
         return with_spelled_gradients(lambda spells: [self._attempt(spells)])[0]
 
     def _attempt(self, spells_gradients: bool) -> Findings[Label]:
+        found: Findings[Label] = Findings()
+        same = [key for key, x in self._eager.items() if same_bits(x, self._graph[key])]
+        found.shares = dict.fromkeys(same, 0.0)
         trace = self._copy().record(self._step, self._probes, spells_gradients)
         self._program, self._accuracy = Program.of(trace), trace._summary.accuracy
-        dtypes = {self._half, *(x.dtype for x in self._program.links)}
-        self._tapped = self._taps()
-        if self._probes is None:
-            blind, (graph, eager) = self._judged(self._graph, self._eager)
-            self.is_blunt = not dtypes.isdisjoint(HALVES) or any(
-                _is_further(x, eager[key]) for key, x in graph.items()
-            )
-        else:
-            (blind, (graph,)), eager = self._judged(self._graph), {}
-            if any(x.is_wrong for x in graph.values()):
-                _, (eager,) = self._judged(self._eager)
-        found: Findings[Label] = Findings()
-        for key, plain in self._eager.items():
-            sides = Sides(self._graph[key], plain, graph.get(key), eager.get(key))
+        self.is_blunt = any(x.dtype in HALVES for x in self._program.links) or bool(self._half)
+        if len(same) == len(self._eager):
+            return found
+        blind, (graph, eager) = self._judged(self._graph, self._eager)
+        self.is_blunt |= any(_is_further(x, eager[key]) for key, x in graph.items())
+        for key in [key for key in self._eager if key not in found.shares]:
+            sides = Sides(self._graph[key], self._eager[key], graph.get(key), eager.get(key))
             cause = blind.get(key)
-            if self._probes is not None and key in eager and eager[key].is_wrong:
-                if not cause and key.kind in _BACKWARD:
-                    found.hand_written.add(key)
-                cause = cause or "a layer that is outside its bound in eager mode too"
-            if same_bits(sides.tested, plain):
-                found.shares[key] = 0.0
-            else:
-                found.add(key, sides, lambda: self._wide, cause, key.kind in _BACKWARD)
+            if not cause and key in graph and self._err_alike(key, graph[key], eager[key]):
+                cause = "a kernel that loses as many digits in eager mode"
+            found.add(key, sides, lambda: self._wide, cause, key.kind in _BACKWARD)
         return found
+
+    def _err_alike(self, key: Label, graph: Judged, eager: Judged) -> bool:
+        """Both modes may call a kernel that is itself outside the bound, as one with a half sum."""
+        if not graph.is_wrong or graph.distance > _ALIKE * eager.distance:
+            return False
+        is_outside = eager.is_wrong or (self._probes is None and _ALIKE * eager.share > 1)
+        wide = self._wide.get(key) if is_outside else None
+        return is_outside and (wide is None or not replace(eager, actual=wide).is_wrong)
+
+    def _common(self, arrays: Arrays) -> Arrays:
+        return {k: x for k, x in arrays.items() if k.kind not in TAPS or k.name in self._probes}
 
     @cached_property
     def _wide(self) -> Arrays:
@@ -99,8 +105,11 @@ class OnePass:
         return self._before.eager_copy(tapped=self._probes is not None, in_float64=in_float64)
 
     def _rerun(self, replica: Replica) -> Arrays:
-        arrays = replica.forward(self._step, self._probes)
-        return arrays | (replica.backward(self._incoming) if self._step.training else {})
+        arrays, incoming = replica.forward(self._step, self._probes, self._cuts), self._incoming
+        if self._cuts:
+            sent = {k: x for k, x in self._graph.items() if k.kind is Kind.TAPPED_GRADIENT}
+            incoming = incoming | sent
+        return arrays | (replica.backward(incoming) if self._step.training else {})
 
     def _misfits(self) -> dict[Label, list[str]]:
         def form(arrays: Arrays, key: Label) -> str:
@@ -126,7 +135,7 @@ class OnePass:
         }
         grads = {Label(Kind.OUTPUT, key.name): x for key, x in self._incoming.items()}
         cuts = {}
-        for name, (before, after) in self._tapped.items():
+        for name, (before, after) in self._taps().items():
             value, gradient = Label(Kind.TAPPED, name), Label(Kind.TAPPED_GRADIENT, name)
             results[value], gradients[gradient], cuts[after] = before, after, arrays[value]
             grads |= {value: arrays[gradient]} if gradient in arrays else {}
@@ -143,6 +152,11 @@ class OnePass:
             for x in self._program.links
             if len(x.inputs) == 2 and x.inputs[0] and x.inputs[1] and x.inputs[1] in names
         }
+
+
+def _fill(arrays: Arrays, like: Arrays) -> None:
+    lacking = [key for key in like if key.kind in _BACKWARD and key not in arrays]
+    arrays |= {key: np.zeros_like(like[key]) for key in lacking}
 
 
 def _is_further(graph: Judged, eager: Judged) -> bool:

@@ -52,8 +52,11 @@ class Replica(ABC):
     graph_breaks: Sequence[str] = ()
 
     @abstractmethod
-    def forward(self, step: Pass, probes: Any = None) -> Arrays:
-        """What the taps saw, the outputs and the buffers."""
+    def forward(self, step: Pass, probes: Any = None, cuts: Arrays | None = None) -> Arrays:
+        """What the taps saw, the outputs and the buffers.
+
+        With `cuts`, each tap hands on its array there, and not what it saw.
+        """
 
     @abstractmethod
     def loss(self, step: Pass) -> Arrays:
@@ -61,7 +64,10 @@ class Replica(ABC):
 
     @abstractmethod
     def backward(self, incoming: Arrays) -> Arrays:
-        """The gradients at the taps and of the parameters, the last first."""
+        """The gradients at the taps and of the parameters, the last first.
+
+        After a pass with cuts, `incoming` has the gradient that each tap sends back, too.
+        """
 
     @abstractmethod
     def update(self) -> Arrays:
@@ -98,6 +104,8 @@ class Taps:
         self._is_floating = is_floating
         self.probes: dict[str, Any] = {}
         self.seen: dict[str, Any] = {}
+        # Whether a probe takes the tensor's place.
+        self.cuts = False
 
     def through(self, place: str, value: Any) -> Any:
         """Other containers than tuples stay untapped, as the model may change them in place."""
@@ -110,7 +118,9 @@ class Taps:
             count += 1
             name = f"{place} (tensor {count})"
         self.seen[name] = value.clone()
-        return value + self.probes[name] if name in self.probes else value
+        if name not in self.probes:
+            return value
+        return self.probes[name].clone() if self.cuts else value + self.probes[name]
 
     def entering(self, layer: str, args: Any, kwargs: Any) -> tuple[Any, dict[str, Any]]:
         place = INPUT_OF + layer

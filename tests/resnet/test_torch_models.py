@@ -179,13 +179,24 @@ def test_amplified_rounding_is_undecided_and_no_fault():
         one_step(gate, strict=True, mode="export")
 
 
-def test_a_function_with_no_bound_is_undecided_unless_it_is_far_off():
+def test_a_function_with_no_bound_needs_the_same_bits_from_the_same_inputs():
     spectrum = Applies(lambda x: torch.fft.fft(x).abs())
+    assert one_step(RoundsOtherwise(), spectrum, mode="export", strict=True).check == "float64"
+    spectrum.graph = lambda x: torch.fft.fft(x.double()).abs().float()
     with pytest.warns(UserWarning, match="no bound covers"):
-        assert one_step(RoundsOtherwise(), spectrum, mode="export").undecided
+        assert one_step(spectrum, mode="export").undecided
     spectrum.graph = lambda x: torch.fft.fft(x).abs() * 1.01
     with pytest.raises(AssertionError, match=r"^undecided.* the output of layer 1.*is likely"):
         one_step(spectrum, mode="export")
+
+
+def test_kernels_that_both_modes_share_are_no_difference_between_them():
+    """In bfloat16, torch's CPU kernels sum these parameters' gradients in bfloat16."""
+    torch.manual_seed(0)
+    rounds = Applies(nn.functional.silu, lambda x: x * x.sigmoid())
+    model = nn.Sequential(nn.Embedding(2, 8), nn.LayerNorm(8), rounds).bfloat16()
+    data = [(torch.randint(2, (1024,)), torch.zeros(1024, dtype=torch.int64))]
+    assert assert_modes_agree(model, None, LOSS, data, mode="export", strict=True).tensors
 
 
 def test_a_hand_written_gradient_is_judged():

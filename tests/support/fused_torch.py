@@ -319,6 +319,12 @@ PEAKED_ATTENTION = replace(
     name="stock attention, peaked",
     inputs=lambda rng: [2 * normal(rng, 1, 2, 40, 24) + 0.5 for _ in range(3)],
 )
+UPCAST_ATTENTION = replace(
+    STOCK_ATTENTION,
+    name="attention, upcast",
+    reference=wide(attention),
+    correct={"stock": stock_attention, "spelled out": attention},
+)
 STOCK_SOFTMAX = Problem(
     "stock softmax, long rows",
     lambda rng: [normal(rng, 6, 1000)],
@@ -449,4 +455,4 @@ ROTARY = Problem(
 )
 PROBLEMS = [LAYER_NORM, RMS_NORM, GELU, SOFTMAX, ATTENTION, STOCK_ATTENTION, GATED_MLP]
 PROBLEMS += [PEAKED_ATTENTION, STOCK_SOFTMAX, STOCK_RMS_NORM]
-PROBLEMS += [BIAS_RELU, CAPPED, ROW_PEAK, POOLED, CROSS_ENTROPY, ROTARY]
+PROBLEMS += [BIAS_RELU, CAPPED, ROW_PEAK, POOLED, CROSS_ENTROPY, ROTARY, UPCAST_ATTENTION]

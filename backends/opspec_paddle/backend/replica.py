@@ -76,10 +76,17 @@ class PaddleReplica(Replica):
         self._entry = self._new_entry()
         self._direct: dict[str, Tensor] = {}
 
-    def forward(self, step: Pass, probes: Probes | None = None) -> Arrays:
+    def forward(
+        self, step: Pass, probes: Probes | None = None, cuts: Arrays | None = None
+    ) -> Arrays:
+        self._taps.cuts = bool(cuts)
         autocasts = self._compiler and self._compiler.autocasts
         with self._prepared(step, probes) as inputs, _paired() if autocasts else nullcontext():
+            for key, array in (cuts or {}).items():
+                probe = self._probes[key.name]
+                probe.set_value(Backend().from_numpy(array).astype(probe.dtype))
             self._outputs, seen = self._entry(inputs, self._probes)
+        self._cut = seen if cuts else {}
         if self._compiler and not ProgramTranslator().enable_to_static:
             raise AssertionError("to_static ran the model in dygraph: is enable_to_static off?")
         found = labelled(Kind.TAPPED, [(k, seen[k]) for k in (*self._probes, *seen) if k in seen])
@@ -107,7 +114,7 @@ class PaddleReplica(Replica):
         return _arrays(found)
 
     def backward(self, incoming: Arrays) -> Arrays:
-        outputs = tensors_in(self._outputs)
+        outputs = tensors_in(self._outputs) | self._cut
         pairs = [
             (y, Backend().from_numpy(grad).astype(y.dtype)._copy_to(y.place, True))
             for key, grad in incoming.items()

@@ -82,10 +82,16 @@ class TorchReplica(Replica):
         self._graphs: dict[str, Callable[..., Any]] = {}
         self._direct: list[Tensor | None] = []
 
-    def forward(self, step: Pass, probes: Probes | None = None) -> Arrays:
+    def forward(
+        self, step: Pass, probes: Probes | None = None, cuts: Arrays | None = None
+    ) -> Arrays:
+        self._taps.cuts = bool(cuts)
         with self._prepared(step, probes) as inputs:
+            for key, array in (cuts or {}).items():
+                self._probes[key.name].detach().copy_(Backend().from_numpy(array))
             run = self._graph if self._compiler else self._eagerly
             self._outputs, seen = run(step, inputs, self._probes)
+        self._cut = seen if cuts else {}
         found = labelled(Kind.TAPPED, seen.items())
         found |= labelled(Kind.OUTPUT, tensors_in(self._outputs).items())
         return _arrays(found | labelled(Kind.BUFFER, self._model.named_buffers()))
@@ -110,7 +116,7 @@ class TorchReplica(Replica):
         return _arrays(found)
 
     def backward(self, incoming: Arrays) -> Arrays:
-        outputs = tensors_in(self._outputs)
+        outputs = tensors_in(self._outputs) | self._cut
         pairs = [
             (y, Backend().from_numpy(grad).to(y))
             for key, grad in incoming.items()
