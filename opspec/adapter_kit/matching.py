@@ -22,6 +22,8 @@ from opspec.trace.upcasts import drop_upcasts, upcast_type
 _HALF_ROUNDINGS, _FLOAT32_ROUNDINGS = 4, 256
 # A gradient with fewer elements, each a sum, may have a small norm by chance.
 _FEWEST = 16
+# A tensor with so many elements that is so many times further off than the reference is suspect.
+_MANY, _FURTHER = 256, 3
 
 
 class _Held(NamedTuple):
@@ -133,6 +135,13 @@ class Reference(Runs):
             if name in found.faults and is_bounded:
                 found.faults[name].append(self._nearer(fused[name], plain[name]))
         self._confirm(trial, found)
+        for name in [x for x in found.shares if x in fused and x not in blind]:
+            if _is_doubtful(fused[name], plain[name]):
+                del found.shares[name]
+                found.undecided[name] = (
+                    "a fault is likely, though rounding could just explain it; "
+                    f"{self._nearer(fused[name], plain[name])}; try a wider dtype"
+                )
         for name in found.faults.keys() - self.outputs if trial.unfollowed else ():
             found.faults[name].append(
                 f"no gradient flows back from {' or '.join(trial.unfollowed)} of {tested}; if that "
@@ -165,3 +174,14 @@ class Reference(Runs):
         if small == large:
             text = f"both are as near to float64: off by {small:.2g} of the norm"
         return text + f"; {self.titles[1]} is outside the bound too" * plain.is_wrong
+
+
+def _is_doubtful(fused: Judged, plain: Judged) -> bool:
+    """A half tensor within its bound, yet further off than correct kernels are found to be."""
+    dtype = fused.expected.dtype
+    if dtype not in HALVES or not fused.averages or fused.actual.size < _MANY:
+        return False
+    is_far = fused.distance > _HALF_ROUNDINGS * FORMATS[dtype].u
+    if not is_far or fused.is_nought or fused.distance < _FURTHER * plain.distance:
+        return False
+    return fused.averages.is_noisier(fused.actual, fused.expected.bound)

@@ -43,6 +43,17 @@ class Averages:
         twin._errors, twin._replays = [*self._errors], replays
         return twin
 
+    def is_noisier(self, actual: Array, bound: Array) -> bool:
+        """Whether its error has a larger norm than that of each of the first replays."""
+        with np.errstate(all="ignore"):
+            errors = np.array([self._sample(actual) - self._value, *self._errors[:REPLAYS]])
+            kept = np.isfinite(errors.sum(0) + self._sample(bound))
+            own, *replays = np.linalg.norm(errors[:, kept], axis=1)
+            last = (
+                self._format.u * np.linalg.norm(self._value[kept]) + self._least * kept.sum() ** 0.5
+            )
+        return bool(own > np.hypot(max(replays), last))
+
     def excess(self, actual: Array, bound: Array) -> Excess | None:
         """The first test that `actual` fails. Elements that are exact or free have no say."""
         with np.errstate(all="ignore"):

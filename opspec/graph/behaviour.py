@@ -52,6 +52,8 @@ _VERBATIM = _MOVES | EXTREMES | TIED | _names("relu sign")
 # this part of it still spread more than those of a kernel which rounds every step.
 MANY_STEPS = dict.fromkeys(_names("softmax log_softmax cross_entropy layer_norm rms_norm"), 1 / 4)
 MANY_STEPS |= {"attention": 1 / 8}
+# Nothing cancels in these or their slopes, so their bounds are some roundings of the result.
+COUNTED = _names("mul div pow sqrt rsqrt mean")
 # A sum of K products may be off by `4 sqrt(K) v sum|terms|`. Partial sums that grow evenly give
 # its error a deviation of 1/12 of that, as noise within `sqrt(3) / 12` of the bound has.
 _LONG_SUM = math.sqrt(3) / 12

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from opspec.graph.carry import UNKNOWN, Radius
+from opspec.primitives._pointwise import summed_to
 from opspec.spec.dtypes import FORMATS, Array, round_to
 from opspec.spec.rounding import magnitude
 
@@ -21,7 +22,7 @@ class Rounding:
     `own` is the op's bound and `moved` what its inputs' errors do. The value is then rounded to
     the type `held`, if there is one: so many `times`, relative to `scale`, and by `at_most` so
     much. A step that `passes` values on rounds only those that it has added up. The noise takes
-    the `typical` part of `own`.
+    the `typical` part of `own`. If that bound only `counts` roundings, their variances add up.
     """
 
     def __init__(
@@ -34,12 +35,13 @@ class Rounding:
         at_most: Any = None,
         passes: bool = False,
         times: Any = None,
-        typical: float = 1.0,
+        typical: Any = 1.0,
+        counts: bool = False,
     ) -> None:
         self.value, self.ceiling = value, None
         self.radius: Any
         own = _specified(own, value)
-        noise, grown = own if own is None or typical == 1 else own * typical, moved
+        noise, grown = own if own is None or np.all(typical == 1) else own * typical, moved
         if held and np.any(rounded := _rounded(value, own, moved, held, passes, times)):
             number, size = FORMATS[held], magnitude(value)
             error = number.u * np.maximum(size if scale is None else scale, number.tiny)
@@ -49,7 +51,9 @@ class Rounding:
                 error = error * rounded
             if size.min() < 2 * number.tiny:  # it may be flushed to 0
                 error = error + size * ((size < 2 * number.tiny) & rounded)
+            is_counted = counts and noise is not None and np.all(noise <= _GROWTH * error)
             noise = plus(noise, error if times is None else error * np.sqrt(times))
+            noise = np.sqrt(noise * error) if is_counted else noise
             own = plus(own, error if times is None else error * times)
             if moved is not None and moved is not UNKNOWN:
                 grown = moved * (1 + _GROWTH * number.u)
@@ -70,6 +74,15 @@ def plus(first: Radius, second: Radius) -> Radius:
     if first is None or second is UNKNOWN:
         return second
     return first if second is None or first is UNKNOWN else np.asarray(first + second)
+
+
+def share_of_terms(terms: Array, shape: tuple[int, ...]) -> Array:
+    """Of the worst case of rounding each term, what their sums to `shape` err by.
+
+    The errors add up as squares, but for a relative error that the terms have in common.
+    """
+    spread = np.sqrt(summed_to(terms * terms, shape)) + np.abs(summed_to(terms, shape))
+    return np.asarray(np.fmin(spread / summed_to(np.abs(terms), shape), 1.0))
 
 
 def number_error(x: Array, dtype: str, may_round: bool) -> Array | None:

@@ -9,10 +9,10 @@ import numpy as np
 from opspec.graph import behaviour, recomputing
 from opspec.graph.carry import UNKNOWN, Radii, Radius, carried, carried_back
 from opspec.graph.replay import Graph, Operands, Replay, backward, by_input, op_of
-from opspec.graph.rounding import Rounding, amplitude, number_error, plus
+from opspec.graph.rounding import Rounding, amplitude, number_error, plus, share_of_terms
 from opspec.graph.symbols import Symbol
 from opspec.graph.together import together
-from opspec.spec.dtypes import FLOATS, FORMATS, Array, summing_dtype
+from opspec.spec.dtypes import FLOATS, FORMATS, HALVES, Array, summing_dtype
 from opspec.spec.rounding import ROUNDS_ONCE, Precision, magnitude
 from opspec.spec.sharing import once
 
@@ -108,7 +108,8 @@ class Survey(Replay):
         is_last = node in self._results and not self.graph.consumers[node]
         held = self._held(node, node.dtype) if rounds and not is_last else None
         typical = self._typical(node, node, node)
-        step = Rounding(y, own, moved, held, *self._addition(node, operands), typical=typical)
+        scales, counts = self._addition(node, operands), _counts_roundings(node, held)
+        step = Rounding(y, own, moved, held, *scales, typical=typical, counts=counts)
         self.radii[node] = self._settle(node, step)
         return y
 
@@ -143,7 +144,18 @@ class Survey(Replay):
             else:
                 multiplies = behaviour.rounds(node) and op.name not in _PASSING
             term, typical = np.asarray(terms[i]), self._typical(node, (node, i), x)
-            step = Rounding(term, own[i], moved[i], held, passes=not multiplies, typical=typical)
+            if op.name in ("mul", "div") and p.u > p.sum_u and term.size < grad.size:
+                other = 1 / operands[1] if (op.name, i) == ("div", 0) else operands[1 - i]
+                typical = share_of_terms(grad * other, x.shape)
+            step = Rounding(
+                term,
+                own[i],
+                moved[i],
+                held,
+                passes=not multiplies,
+                typical=typical,
+                counts=_counts_roundings(node, held),
+            )
             self._add(x, terms[i], self._settle((node, i), step))
         return terms
 
@@ -171,7 +183,7 @@ class Survey(Replay):
             return None
         return np.asarray(FORMATS[symbol.dtype].u * magnitude(array))
 
-    def _typical(self, node: Symbol, place: Place, value: Symbol) -> float:
+    def _typical(self, node: Symbol, place: Place, value: Symbol) -> Any:
         """The share of a call's bound that its noise takes. Such a call rounds each row's sums."""
         p, name = self._precision(node), behaviour.name_of(node)
         if name in behaviour.MATRIX_PRODUCTS and p.dtype in FLOATS:
@@ -243,6 +255,11 @@ class Survey(Replay):
 
 # Their gradients only hand on, or add up, the incoming one.
 _PASSING = behaviour.ADDITIONS | {"sum"}
+
+
+def _counts_roundings(node: Symbol, held: str | None) -> bool:
+    """In a wider type, a bound also allows for functions that are not rounded correctly."""
+    return held in HALVES and behaviour.name_of(node) in behaviour.COUNTED
 
 
 def _input_move(symbol: Symbol, x: Array) -> Array | None:

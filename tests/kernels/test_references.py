@@ -12,7 +12,14 @@ import torch.nn.functional as F
 from torch import nn
 
 from opspec_conformance import assert_matches
-from support.fused_torch import attention, gradient_times, layer_norm, stock_attention, wide
+from support.fused_torch import (
+    LAYER_NORM,
+    attention,
+    gradient_times,
+    layer_norm,
+    stock_attention,
+    wide,
+)
 from support.matches import drawn, failure
 
 
@@ -48,6 +55,18 @@ def test_an_upcast_binds_where_it_matters_or_is_demanded():
 def test_more_replays_find_a_fault_of_five_roundings():
     inputs = [drawn(1, 2, 32, 16, dtype=torch.bfloat16, seed=seed).detach() for seed in range(3)]
     assert "too large" in failure(wide(lambda *xs: attention(*xs) * 1.02), attention, *inputs)
+
+
+def test_a_half_tensor_that_is_further_off_than_any_replay_does_not_pass():
+    kernel, inputs = LAYER_NORM.faulty["eps 1e-3"], LAYER_NORM.tensors("bfloat16")
+    assert "the gradient of x" in failure(kernel, layer_norm, *inputs)
+
+
+def test_a_gradient_that_sums_many_rows_keeps_a_sharp_bound():
+    x, gain = drawn(1024, 64, dtype=torch.bfloat16), drawn(64, dtype=torch.bfloat16, seed=1)
+    assert_matches(wide(torch.mul), torch.mul, x, gain)
+    short = failure(lambda x, g: torch.cat([x[:-8] * g, x[-8:] * g.detach()]), torch.mul, x, gain)
+    assert short.startswith("the kernel differs") and "the gradient of input 1" in short
 
 
 def test_a_wrong_activation_shows_between_two_long_float32_products():
