@@ -37,16 +37,4 @@ class Blocks {
   const int64_t height_, width_;
 };
 
-// How many ways to cut `size` so that `tasks` become enough for the threads. Each cut repeats some
-// work, so pieces stay above `cheap` unless a thread would be idle. No sum may depend on this.
-inline int64_t cuts_for_threads(int64_t tasks, int64_t size, int64_t cheap, int64_t least) {
-  const int64_t threads = thread_count();
-  int64_t cuts = 1;
-  while (threads > 1 && tasks * cuts < 4 * threads &&
-         size / (2 * cuts) >= (tasks * cuts < threads ? least : cheap)) {
-    cuts *= 2;
-  }
-  return cuts;
-}
-
 }  // namespace opspec::cpu::OPSPEC_TARGET

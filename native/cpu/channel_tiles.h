@@ -43,11 +43,11 @@ class PlanarTiles {
         rows_(max(1, kTileSize / max(inner, 1))) {}
 
   int64_t width() const { return 1; }
-  int64_t next_tile() const { return min(inner_, kTileSize); }  // How far ahead it starts.
+  int64_t next_tile() const { return min(next_group(), kTileSize); }  // How far ahead it starts.
   // The processor finds a long run by itself, but not the scattered short ones of the next tile.
-  int64_t lookahead() const { return inner_ < kLongRun ? inner_ : 0; }
+  int64_t lookahead() const { return inner_ < kLongRun ? next_group() : 0; }
   // A `map` runs from the cache, which leaves memory free to fetch the next group, this far ahead.
-  int64_t next_group() const { return inner_; }
+  int64_t next_group() const { return max(inner_, kLeastAhead); }
   int64_t groups() const { return channels_; }
   int64_t chunks() const { return ceil_div(outer_, rows_) * pieces_; }
   int64_t tile_size() const { return min(rows_, outer_) * min(inner_, kTileSize); }
@@ -74,6 +74,8 @@ class PlanarTiles {
   void reduce(Tile tile, S* first, S* second, Prepare prepare) const {
     constexpr int kStep = kLanes<S>;
     const auto body = prepare([](const S* value) OPSPEC_LAMBDA { return splat(*value); });
+    const int64_t ragged = tile.length % kStep;
+    const auto used = lane_numbers<S>() < Int<S>(ragged);
     Terms<S> even{}, odd{};
     for (int64_t row = 0; row < tile.rows; ++row) {
       int64_t i = tile.offset + row * channels_ * inner_;
@@ -82,10 +84,9 @@ class PlanarTiles {
         even += body(i, Full{});
         odd += body(i + kStep, Full{});
       }
-      for (; i < end; i += kStep) {
-        const int64_t count = min(kStep, end - i);
-        const Terms<S> tail = body(i, count);
-        const auto used = lane_numbers<S>() < Int<S>(count);
+      if (i + kStep <= end) odd += body(i, Full{}), i += kStep;
+      if (i < end) {
+        const Terms<S> tail = body(i, ragged);
         even += {used ? tail.first : Vec<S>{}, used ? tail.second : Vec<S>{}};
       }
     }
@@ -95,7 +96,7 @@ class PlanarTiles {
   }
 
  private:
-  static constexpr int64_t kTileSize = 4096, kLongRun = 512;
+  static constexpr int64_t kTileSize = 4096, kLongRun = 512, kLeastAhead = 128;
   int64_t outer_, channels_, inner_, pieces_, rows_;
 };
 

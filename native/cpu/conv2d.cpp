@@ -104,8 +104,8 @@ void conv2d_grad(const ConvArgs& given, Context&) {
   const ConvArgs a = flattened_if_pointwise(given);
   if (a.dbias) with_summing_type(a.dtype, [&](auto sum) { bias_grad<decltype(sum)>(a); });
   if (a.dweight) {
-    a.batch > 0 && filters_are_lanes(a) && !is_pointwise(a) ? interleaved_weight_grad(a)
-                                                            : planar_weight_grad(a);
+    const bool interleaves = a.batch > 0 && filters_are_lanes(a) && !is_pointwise(a);
+    interleaves ? interleaved_weight_grad(a) : planar_weight_grad(a);
   }
   if (a.dx && a.batch * a.h.in * a.w.in > 0) {
     gathering_suits(a) ? interleaved_input_grad(a) : planar_input_grad(a);

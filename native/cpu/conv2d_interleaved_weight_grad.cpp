@@ -45,9 +45,10 @@ class WeightGradient {
             if (panel.channels < panel.width) fill(tile.data(), block.pixels * panel.width, S(0));
             grad_.read_pixels(block.first, block.pixels, panel.first, panel.channels, tile,
                               panel.width);
-            multiply<S>({values, offsets, corners, rows, block.pixels, tile,
-                         sums + (p - task.panels.begin) * panel_size_, panel.width, true},
-                        ahead);
+            multiply<S>(
+                {values, offsets, corners, rows, block.pixels, tile,
+                 sums + (p - task.panels.begin) * panel_size_, panel.width, true, kPixelsAtOnce},
+                ahead);
           }
         }
         if (places.are_totals()) write(task, sums);
@@ -59,6 +60,9 @@ class WeightGradient {
   }
 
  private:
+  // Each pixel of a sum reads another cache line of the input.
+  static constexpr int64_t kPixelsAtOnce = 128;
+
   struct Task {
     int64_t group;
     Span channels, panels, blocks;

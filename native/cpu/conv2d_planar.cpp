@@ -2,6 +2,7 @@
 // patches' gradient, which is folded back: so no product is formed that the convolution lacks.
 // Lanes are neighbouring pixels.
 #include "cpu/strips.h"
+#include "cpu/tasks.h"
 #include "cpu/unfold.h"
 
 namespace opspec::cpu::OPSPEC_TARGET {

@@ -18,7 +18,7 @@ class WeightGradient {
         width_(right_.channels / a.groups),
         dweight_{a.dtype, a.dweight, swapped ? width_ : 1, swapped ? 1 : height_},
         blocks_(a.batch, a.h.out, a.w.out, kMostDepth),
-        rows_(height_, 12 * kChunkRows, kStripRows),
+        rows_(cut_rows()),
         columns_(width_, 768 / sizeof(S), 2 * kLanes<S>),
         pitch_(round_up(columns_.longest, kLanes<S>)),
         tiles_(a.groups * rows_.count * columns_.count),
@@ -54,6 +54,14 @@ class WeightGradient {
     int64_t group;
     Span rows, columns, blocks;
   };
+
+  // With few pixels, tasks come cheaper from cutting the rows than from shares.
+  Pieces cut_rows() const {
+    int64_t cuts = ceil_div(height_, 12 * kChunkRows);
+    while (blocks_.count() < 16 && cuts < 4 && height_ / (2 * cuts) >= 3 * kChunkRows / 2)
+      cuts *= 2;
+    return {height_, round_up(ceil_div(height_, cuts), kStripRows), kStripRows};
+  }
 
   Task task_at(int64_t i) const {
     const int64_t tile = i % tiles_;

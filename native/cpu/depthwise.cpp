@@ -3,6 +3,7 @@
 #include "cpu/conv2d.h"
 #include "cpu/images.h"
 #include "cpu/stencils.h"
+#include "cpu/tasks.h"
 #include "cpu/window_links.h"
 
 namespace opspec::cpu::OPSPEC_TARGET {

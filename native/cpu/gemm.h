@@ -3,8 +3,8 @@
 // dilation in place. B and C are narrow panels, in whole vectors.
 #pragma once
 
-#include "cpu/blocks.h"
 #include "cpu/lookahead.h"
+#include "cpu/tasks.h"
 
 namespace opspec::cpu::OPSPEC_TARGET {
 
@@ -22,7 +22,8 @@ struct PanelProduct {
   const S* b;  // depth x width
   S* c;        // row_count x width
   int64_t width;
-  bool adds;  // Otherwise C is overwritten.
+  bool adds;                  // Otherwise C is overwritten.
+  int64_t depth_block = 256;  // As much of the depth as the first cache holds of A and B.
 };
 
 template <int kVectors, int kRows, class S>
@@ -68,8 +69,7 @@ __attribute__((noinline)) void multiply(const PanelProduct<S>& p, Lookahead& ahe
   if constexpr (kVectors > 1) {
     if (p.width < kVectors * kLanes<S>) return multiply<S, kVectors - 1>(p, ahead);
   }
-  constexpr int64_t kDepthBlock = 256;
-  const int64_t blocks = max(1, ceil_div(p.depth, kDepthBlock));
+  const int64_t blocks = max(1, ceil_div(p.depth, p.depth_block));
   for (int64_t block = 0; block < blocks; ++block) {
     const int64_t begin = p.depth * block / blocks, end = p.depth * (block + 1) / blocks;
     int64_t m = 0;

@@ -44,41 +44,4 @@ class Lookahead {
   Run runs_[kCapacity];
 };
 
-// One thread's view of a shared count of tasks. It claims them one early, so that it can look
-// ahead.
-class Tasks {
- public:
-  Tasks(int64_t* claimed, int64_t count, int64_t workers)
-      : claimed_(claimed), count_(count), workers_(workers), next_(claim()) {}
-
-  bool advance() {
-    current_ = next_ >= 0 ? next_ : claim();
-    // Near the end, a task held in reserve would leave another thread idle.
-    next_ = current_ + 2 * (workers_ - 1) < count_ - 1 ? claim() : -1;
-    return current_ < count_;
-  }
-
-  int64_t current() const { return current_; }
-  bool has_next() const { return next_ >= 0 && next_ < count_; }
-  int64_t next() const { return next_; }
-
- private:
-  int64_t claim() { return __atomic_fetch_add(claimed_, 1, __ATOMIC_RELAXED); }
-
-  int64_t* claimed_;
-  int64_t count_, workers_, next_, current_ = 0;
-};
-
-// Calls work(tasks) once on each thread that is worth waking. `cost` is as for parallel_ranges.
-template <class Work>
-void share_tasks(int64_t count, int64_t cost, const Work& work) {
-  const int64_t worth = ceil_div(count, ceil_div(kLeastWork, max(cost, 1)));
-  const int64_t workers = min(thread_count(), worth);
-  int64_t claimed = 0;
-  parallel_ranges(workers, kLeastWork, [&](int64_t, int64_t) {
-    Tasks tasks(&claimed, count, workers);
-    if (tasks.has_next()) work(tasks);
-  });
-}
-
 }  // namespace opspec::cpu::OPSPEC_TARGET

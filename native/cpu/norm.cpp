@@ -5,8 +5,9 @@
 namespace opspec::cpu::OPSPEC_TARGET {
 namespace {
 
-// Each channel's mean and sum of squared deviations. A tile is read twice while it is in cache,
-// the second time about its own rough mean, and tiles are merged in float64.
+// Each channel's mean and sum of squared deviations. A tile is summed about zero. If its mean is
+// larger than its deviation, which would cancel digits, it is summed again about that mean while it
+// is in cache. Tiles are merged in float64.
 template <class T, class Tiles>
 class Moments {
  public:
@@ -17,26 +18,12 @@ class Moments {
 
   void gather(int64_t group, int64_t chunk) const {
     const Tile tile = tiles_.tile(group, chunk);
-    const T* x = x_;
-    const double share = 1.0 / tile.count();
-    S pivot[Tiles::kMaxWidth], sum[Tiles::kMaxWidth], squares[Tiles::kMaxWidth];
-    tiles_.reduce(tile, pivot, squares, [=](auto) OPSPEC_LAMBDA {
-      return [=](int64_t i, auto n) OPSPEC_LAMBDA { return Terms<S>{load(x + i, n), {}}; };
-    });
-    for (int64_t c = 0; c < tile.channels; ++c) pivot[c] *= S(share);
-    tiles_.reduce(tile, sum, squares, [&](auto fetch) OPSPEC_LAMBDA {
-      return
-          [x, next = tiles_.next_tile(), centre = fetch(pivot)](int64_t i, auto n) OPSPEC_LAMBDA {
-            prefetch(x, i + next);  // This pass runs from the cache, which leaves memory idle.
-            const Vec<S> deviation = load(x + i, n) - centre;
-            return Terms<S>{deviation, deviation * deviation};
-          };
-    });
     Partials::Pair* part = parts_.of(group, chunk);
-    for (int64_t c = 0; c < tile.channels; ++c) {
-      const double drift = sum[c] * share, spread = squares[c] - sum[c] * drift;
-      part[c] = {pivot[c] + drift, spread < 0 ? 0 : spread};
-    }
+    S pivot[Tiles::kMaxWidth];
+    for (int64_t c = 0; c < tile.channels; ++c) pivot[c] = 0;
+    if (sum_about(pivot, tile, part)) return;
+    for (int64_t c = 0; c < tile.channels; ++c) pivot[c] = part[c].first;
+    sum_about(pivot, tile, part);
   }
 
   // Calls use(channel, mean, sum of squared deviations) for the group's channels.
@@ -63,6 +50,28 @@ class Moments {
   }
 
  private:
+  // Returns whether each pivot was within a deviation of its mean.
+  bool sum_about(const S* pivot, const Tile& tile, Partials::Pair* part) const {
+    S sum[Tiles::kMaxWidth], squares[Tiles::kMaxWidth];
+    tiles_.reduce(tile, sum, squares, [&](auto fetch) OPSPEC_LAMBDA {
+      return [x = x_, next = tiles_.next_tile(), centre = fetch(pivot)](int64_t i, auto n)
+                 OPSPEC_LAMBDA {
+                   prefetch(x, i + next);
+                   const Vec<S> deviation = load(x + i, n) - centre;
+                   return Terms<S>{deviation, deviation * deviation};
+                 };
+    });
+    const double share = 1.0 / tile.count();
+    bool near = true;
+    for (int64_t c = 0; c < tile.channels; ++c) {
+      const double drift = sum[c] * share, cancelled = sum[c] * drift;
+      const double spread = squares[c] - cancelled;
+      part[c] = {pivot[c] + drift, spread < 0 ? 0 : spread};
+      near &= cancelled <= spread && __builtin_isfinite(spread);
+    }
+    return near;
+  }
+
   const T* x_;
   double total_;
   const Tiles& tiles_;

@@ -1,7 +1,7 @@
 // Sums over every pixel of a batch, in parallel and in an order that the shape alone decides.
 #pragma once
 
-#include "cpu/lookahead.h"
+#include "cpu/tasks.h"
 
 namespace opspec::cpu::OPSPEC_TARGET {
 

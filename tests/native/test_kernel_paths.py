@@ -97,6 +97,24 @@ def test_each_pooling_path(case, layout, nans, dtype):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("deviations", [0.9, 1.1, 1e4])
+def test_moments_with_a_mean_near_or_far_from_zero(deviations, layout):
+    shapes = [in_layout((3, 9, 45, 47), layout), *[(9,)] * 4]
+    attrs = {"training": True, "layout": layout}
+    call = call_with(np.random.default_rng(0), "batch_norm", "float32", shapes, attrs)
+    call[0][0] += deviations * call[0][0].std()
+    assert_conforms_everywhere("batch_norm", call)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("shape", [(3, 38, 40), (3, 50, 70), (2, 3, 2100)])
+def test_padding_by_planes_short_rows_and_long_rows(shape, dtype):
+    attrs = {"widths": ((0, 0), (1, 2), (3, 1)), "mode": "reflect"}
+    call = call_with(np.random.default_rng(0), "pad", dtype, [shape], attrs)
+    assert_conforms_everywhere("pad", call)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("groups", [1, 16])
 def test_an_infinite_weight_in_a_wide_layer_reaches_only_its_inputs(target, layout, groups):
     weight = np.ones((16, 16 // groups, 3, 3), np.float32)
