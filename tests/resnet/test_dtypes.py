@@ -7,6 +7,7 @@ import pytest
 from opspec.files import InputError
 from opspec.runtime.reference import NumpyBackend
 from opspec_conformance.resnet import network
+from opspec_jax.backend.adapter import JaxBackend
 from support.resnet import first_fault, run_tiny
 
 
@@ -43,9 +44,35 @@ def test_mixed_precision_keeps_the_norms_parameters_in_float32_and_its_baseline_
 
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["bfloat16", "mixed"])
-def test_torch_trains_in_it(dtype):
-    report = run_tiny("torch", settings={"dtype": dtype}, modes=["eager"])
+@pytest.mark.parametrize("framework", ["torch", "paddle"])
+def test_a_framework_trains_in_it(framework, dtype):
+    report = run_tiny(framework, settings={"dtype": dtype}, modes=["eager"])
     assert report.status == "pass", report.comparisons[0].faults
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("factor", "layers"), [(1, []), (1.1, ["maxpool"])])
+def test_jit_may_pool_values_that_it_has_not_rounded(factor, layers, monkeypatch):
+    monkeypatch.setitem(network._BLOCKS, 18, (1,))
+
+    class Pooling(JaxBackend):
+        dtypes = ("bfloat16", "float32")
+
+        def compile(self, function, mode):
+            jitted = super().compile(function, mode)
+
+            def run(*arguments):
+                self.factor = factor
+                result, self.factor = jitted(*arguments), 1
+                return result
+
+            return run
+
+        def max_pool2d(self, x, **attrs):
+            return super().max_pool2d(x, **attrs) * getattr(self, "factor", 1)
+
+    report = run_tiny(Pooling, settings={"dtype": "bfloat16"}, reference=False)
+    assert [fault.layer for pair in report.comparisons for fault in pair.faults] == layers
 
 
 def test_a_backend_must_declare_it():

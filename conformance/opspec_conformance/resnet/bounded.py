@@ -1,4 +1,4 @@
-"""Hold a pass that nothing watched against the bound propagated through the network's graph."""
+"""Judge by a propagated bound, where the inputs of each call were not seen exactly."""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,10 +6,10 @@ import numpy as np
 
 from opspec.expected import gradient_name
 from opspec.graph.judging import Judged, judge
-from opspec.graph.replay import Graph
+from opspec.graph.replay import Graph, op_of
 from opspec.graph.symbols import Symbol, apply
 from opspec.graph.wording import fault_lines
-from opspec.ops import OPS
+from opspec.spec.call import Call
 from opspec.spec.dtypes import Array
 from opspec.spec.op import TensorInfo
 from opspec.trace.bounded import Statistic
@@ -18,7 +18,7 @@ from opspec_conformance.resnet.data import Batch
 from opspec_conformance.resnet.health import fault_at
 from opspec_conformance.resnet.network import Network, split_name
 from opspec_conformance.resnet.results import EVAL, FLOAT64, Comparison, Fault, Step, describe_step
-from opspec_conformance.resnet.training import Results, State
+from opspec_conformance.resnet.training import Arrays, Results, State
 
 WIRING = (
     "the wiring or a whole-graph rewrite, at or before this layer: each op is right when watched"
@@ -71,6 +71,38 @@ def bound_faults(
         )
 
 
+def shares_if_unrounded(call: Call, actual: Arrays, accuracy: Sequence[str]) -> dict[str, float]:
+    """The tensors that pass, by their share of the bound, if the activations had more digits."""
+    symbols = {name: _leaf(array) for name, array in call.named.items()}
+    y = Symbol(call.results["y"], call.op, tuple(map(symbols.get, call.op.inputs)), call.attrs)
+    results = {"y": y} | {name: _statistic(y, name) for name in call.op.state if name in actual}
+    wanted = {gradient_name(n): x for n, x in symbols.items() if gradient_name(n) in actual}
+    graph = Graph(
+        list(results.values()),
+        {symbols[name]: array for name, array in call.named.items()},
+        [call.grad if x is y else None for x in results.values()],
+        list(wanted.values()),
+        inexact=[y, *(symbols[name] for name in call.op.activations)],
+    )
+    names = [*results, *wanted]
+    (found,) = judge(graph, [[actual.get(name) for name in names]], accuracy)
+    return {n: x.share for n, x in zip(names, found, strict=True) if x and not x.is_wrong}
+
+
+def _leaf(array: Array) -> Symbol:
+    return Symbol(TensorInfo(array.shape, array.dtype.name))
+
+
+def _statistic(call: Symbol, name: str) -> Symbol:
+    op = op_of(call)
+    old, detached = (
+        call.inputs[op.inputs.index(name)],
+        (x and apply("detach", x) for x in call.inputs),
+    )
+    assert old is not None
+    return Symbol(old.info, Statistic(op, name), tuple(detached), call.attrs)
+
+
 def _is_suspect(judged: Judged, watched: Array) -> bool:
     """A rule of thumb, which may withhold a pass and never gives a fault."""
     return judged.distance > max(_ONE_KINK, _SUSPECT * Judged(judged.expected, watched).distance)
@@ -81,16 +113,13 @@ def _graph(
 ) -> tuple[Graph, list[tuple[str, str]]]:
     """The keys name the graph's results and then its gradients, as a step's results do."""
     arrays = state.parameters | state.statistics | {"images": batch.images, "labels": batch.labels}
-    symbols = {name: Symbol(TensorInfo(x.shape, x.dtype.name)) for name, x in arrays.items()}
+    symbols = {name: _leaf(x) for name, x in arrays.items()}
     results = {}
     for layer in network.layers:
         inputs = [symbols[name] for name in (*layer.sources, *layer.parameters, *layer.statistics)]
         call = symbols[layer.name] = apply(layer.op, *inputs, **layer.attributes(training))
-        op = OPS[layer.op]
-        for output, name in zip(op.state * training, layer.statistics, strict=False):
-            detached = tuple(x and apply("detach", x) for x in call.inputs)
-            statistic = Symbol(symbols[name].info, Statistic(op, output), detached, call.attrs)
-            results[split_name(name)] = statistic
+        for key in map(split_name, layer.statistics * training):
+            results[key] = _statistic(call, key[1])
     results |= {(layer, "y"): symbols[layer] for layer in ("fc", "loss")}
     learnt = list(reversed(network.parameters)) if training else []
     grads = [np.ones(()) if key == ("loss", "y") else None for key in results] * training

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,11 +10,12 @@ import numpy as np
 from opspec.expected import gradient_name, is_gradient
 from opspec.ops import OPS
 from opspec.spec.call import Call
-from opspec.spec.dtypes import FORMATS, Array, widen
+from opspec.spec.dtypes import FORMATS, HALVES, Array, widen
 from opspec_conformance.causes.cause import Cause
 from opspec_conformance.engine.assess import Assessor
 from opspec_conformance.engine.cores import usable_cores
 from opspec_conformance.engine.outcome import Outcome, Status
+from opspec_conformance.resnet.bounded import shares_if_unrounded
 from opspec_conformance.resnet.data import Batch
 from opspec_conformance.resnet.network import Layer, split_name, tap_name
 from opspec_conformance.resnet.partial import Completed
@@ -75,17 +76,26 @@ class LockStep:
         return forward + backward[::-1]
 
     def _outcomes(self, pair: Comparison) -> list[tuple[Layer, Call, Arrays, Outcome]]:
-        accuracy, calls = self.trainer.ops.backend.accuracy, []
+        calls = []
         for layer in self.trainer.network.layers:
             call, actual = self._call(layer)
             if actual := self._own_results(pair, call, actual):
                 calls.append((layer, call, actual))
         with ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS)) as pool:
-            outcomes = pool.map(
-                lambda one: Assessor(one[1], accept=self.accept).assess(one[2], accuracy, False),
-                calls,
-            )
+            outcomes = pool.map(lambda one: self._assess(one[1], one[2]), calls)
             return [(*one, outcome) for one, outcome in zip(calls, outcomes, strict=True)]
+
+    def _assess(self, call: Call, actual: Arrays) -> Outcome:
+        backend = self.trainer.ops.backend
+        outcome = Assessor(call, accept=self.accept).assess(actual, backend.accuracy, False)
+        is_fused = self.trainer.mode and not isinstance(backend, Completed)
+        if not (outcome.faults and is_fused and call.dtype in HALVES):
+            return outcome
+        # A compiler may hand a layer more digits than it showed, which breaks ties otherwise.
+        wrong = {x.tensor: actual[x.tensor] for x in outcome.faults if x.has_values}
+        shares = shares_if_unrounded(call, wrong, backend.accuracy)
+        findings = (replace(x, share=shares.get(x.tensor, x.share)) for x in outcome.findings)
+        return replace(outcome, findings=tuple(findings))
 
     def reproduces(self, stepped: Stepped) -> bool:
         """Whether the pass gave the same values with nothing watched."""

@@ -178,9 +178,10 @@ def forward(
     """Each layer's output and the new statistics.
 
     `given` holds the images, labels, parameters and statistics. It may also hold taps: zeros that
-    are added to an activation, so that their gradient is the activation's. With `watched`, no
-    output is overwritten by a later layer. With `checked`, no rule is applied again: a compiler
-    that traces Python would spend half of its time on them.
+    are subtracted from an activation, so that their gradient is the activation's, negated. (Paddle
+    cannot add bfloat16 on the CPU.) With `watched`, no output is overwritten by a later layer.
+    With `checked`, no rule is applied again: a compiler that traces Python would spend half of its
+    time on them.
     """
     outputs, flowing, statistics = {}, dict(given), {}
     for layer in layers:
@@ -188,7 +189,7 @@ def forward(
         for port, source in enumerate(layer.sources):
             tensor, tap = flowing[source], given.get(tap_name(layer.name, port))
             if tap is not None:
-                tensor = tensor + tap
+                tensor = tensor - tap
             elif watched and layer.op == "inplace_abn":
                 tensor = tensor * 1.0
             tensors.append(tensor)
@@ -201,5 +202,5 @@ def forward(
         if layer.statistics:
             y, statistics[layer.statistics[0]], statistics[layer.statistics[1]] = y
         outputs[layer.name], tap = y, given.get(tap_name(layer.name, "y"))
-        flowing[layer.name] = y if tap is None else y + tap
+        flowing[layer.name] = y if tap is None else y - tap
     return outputs, statistics

@@ -163,7 +163,9 @@ class Trainer:
 
         taps = [np.broadcast_to(batch.images.dtype.type(0), shape) for shape in shapes.values()]
         function = watch_training if training else watch_eval
-        return Watched(*self._call(function, batch, list(self.held(state, batch)[:2]), *taps))
+        watched = Watched(*self._call(function, batch, list(self.held(state, batch)[:2]), *taps))
+        watched.gradients.update({name: -watched.gradients[name] for name in tap_names})
+        return watched
 
     def place(self, arrays: Any) -> Any:
         # Copies, as a backend may share memory with an array and then write to it.
