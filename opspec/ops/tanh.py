@@ -26,7 +26,10 @@ class Tanh(Elementwise):
         # Every framework takes the slope from the stored output, as `1 - y * y`.
         y = once(self.forward, x)
         stored = once(self.forward_error, p, y, x) + (p.u + p.saved_u) * magnitude(y)
-        return np.asarray(stored * (2 * magnitude(y) + stored) + 3 * p.u)
+        from_output = stored * (2 * magnitude(y) + stored) + 3 * p.u
+        # Hand-written kernels also take `1 / cosh(x)^2`, which has the error of `cosh` twice.
+        from_cosh = (2 * p.exp_error + 2 * p.u) * magnitude(once(self.slope, x))
+        return np.asarray(np.maximum(from_output, from_cosh))
 
 
 OP = Tanh()

@@ -8,8 +8,9 @@ import pytest
 
 import opspec
 from opspec.files import InputError
+from opspec.ops import OPS
 from opspec_conformance import assert_conforms
-from opspec_conformance.causes.catalogue import acceptable
+from opspec_conformance.causes.catalogue import acceptable, theories_of
 from opspec_conformance.check.grouping import clusters
 from opspec_conformance.check.report import Harm
 from opspec_conformance.reporting.cause_table import MARK, table
@@ -195,3 +196,28 @@ def test_the_command_shows_one_element_and_accepts(tmp_path):
 def test_the_docs_list_every_id():
     page = (ROOT / "docs" / "causes.md").read_text()
     assert page.partition(MARK)[2] == table(), "run `make docs`"
+
+
+def test_a_shortcut_for_an_unchanged_size_is_not_called_aligned_corners():
+    class Copies(Plain):
+        def resize(self, x, *, size, **attrs):
+            same = attrs["layout"] == "NCHW" and x.shape[2:] == size
+            return x.copy() if same else Plain.resize(self, x, size=size, **attrs)
+
+    found = groups(Copies(), "resize", strata=["attrs"], dtypes=["float32"], largest=800)
+    assert found and "resize-align-corners" not in ids(found)
+
+
+def test_squares_that_overflow_are_not_called_narrow_sums():
+    class HalfSquares(Plain):
+        def moments(self, rows):
+            mean = self.mean(rows, 1)
+            return mean, self.mean(np.square(rows - mean).astype(self.stored) * rows**0, 1)
+
+    found = groups(HalfSquares(), "group_norm", strata=["values"], dtypes=["float16"], largest=800)
+    assert ids(found) == ["squares-overflow"]
+
+
+def test_an_id_has_one_meaning():
+    causes = {theory.cause for op in OPS.values() for theory in theories_of(op)}
+    assert len({cause.id for cause in causes}) == len(causes)

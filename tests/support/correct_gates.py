@@ -27,6 +27,10 @@ class Polynomials(Plain):
         lowered = np.expm1(-2 * np.abs(x))
         return np.sign(x) * (-lowered / (lowered + 2))
 
+    @storing
+    def tanh_grad(self, grad, x):
+        return (grad / np.square(np.cosh(x)),)
+
 
 class OtherForms:
     """Halves `x` first, takes tanh's gate as a sigmoid, and has the gradients of autodiff."""

@@ -81,13 +81,23 @@ fault("tanh-by-sigmoid", "tanh", "no-expm1", hyperbolic=lambda s, x: 2 * s.logis
 fault("tanh-saturates-at-5", "tanh", hyperbolic=lambda s, x: np.tanh(np.where(x > 5, np.inf, x)))
 with_attrs("hardsigmoid-fifth", "hardsigmoid", lambda **_: {"slope": 0.2}, "hardsigmoid-fifth")
 with_attrs("hardsigmoid-sixth", "hardsigmoid", lambda **_: {"slope": 1 / 6}, "slope-ignored")
-with_attrs("hardsigmoid-half", "hardsigmoid", lambda **_: {"offset": 0.5}, "offset-ignored")
+with_attrs(
+    "hardsigmoid-half", "hardsigmoid", lambda **_: {"offset": 0.5}, "hardsigmoid-offset-ignored"
+)
 with_tensor("hardsigmoid-slope-everywhere", "hardsigmoid_grad", 1, np.zeros_like)
 
 
 def zeroed_padding(run, indices, weight, padding_index):
     rows = run(indices, weight, padding_index=padding_index)
     return np.where((indices == padding_index)[..., None], np.zeros_like(rows), rows)
+
+
+def split_evenly_if_ends_match(run, grad, *xs, axis):
+    parts = run(grad, *xs, axis=axis)
+    if len(xs) < 3 or xs[0].shape != xs[-1].shape:
+        return parts
+    length = xs[0].shape[axis]
+    return (*parts[:-1], grad.take(np.arange(length) + length * (len(xs) - 1), axis, mode="clip"))
 
 
 def half_sums(self, table, indices, rows):
@@ -128,6 +138,7 @@ around(
     "concat_grad",
     lambda run, grad, *xs, **a: tuple(run(grad, x, **a)[0] for x in xs),
 )
+around("concat-compares-only-the-ends", "concat_grad", split_evenly_if_ends_match)
 with_result(
     "concat-stops-at-an-empty-one",
     "concat",

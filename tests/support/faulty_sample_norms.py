@@ -53,6 +53,46 @@ def clipped(self, x, axis):
     return np.maximum(Plain.shift(self, x, axis), -64)
 
 
+def blockwise(self, x, axis):
+    """The running sum is rescaled by `exp(-inf + inf)` after a first block of -inf."""
+    peak, total = -np.inf, 0
+    for block in np.split(x, range(1024, x.shape[axis], 1024), axis):
+        higher = np.maximum(peak, block.max(axis, keepdims=True, initial=-np.inf))
+        total = total * np.exp(peak - higher) + self.total(np.exp(block - higher), axis)
+        peak = higher
+    return x - peak - np.log(total)
+
+
+def from_output(self, grad, x, weight, bias, axis, eps):
+    """The backward pass of a kernel that keeps `y` and not `x`."""
+    unit, gain = self.standardise(self.as_rows(x, axis), eps, True)
+    scale, shift = 1 if weight is None else weight.ravel(), 0 if bias is None else bias.ravel()
+    y = (unit.astype(float) * scale + shift).astype(self.stored).astype(x.dtype)
+    unit, rows = (y - shift) / np.where(scale == 0, 1, scale), self.as_rows(grad, axis)
+    dx = self.through_statistics(rows * scale, unit, True) * gain
+    sums = (self.over_rows(terms).reshape(x.shape[axis:]) for terms in (rows * unit, rows))
+    return dx.reshape(x.shape), *sums
+
+
+fault(
+    "rms-norm-eps-as-floor",
+    "rms_norm",
+    "eps-as-floor",
+    inverse_std=lambda self, variance, eps: 1 / np.sqrt(np.maximum(variance, eps)),
+)
+fault(
+    "layer-norm-from-output",
+    "layer_norm",
+    "normalised-from-output",
+    layer_norm_grad=named("layer_norm_grad", from_output),
+)
+fault("log-softmax-first-block-masked", "log_softmax", log_probabilities=blockwise)
+fault(
+    "log-softmax-max-from-zero",
+    "log_softmax",
+    "max-from-zero",
+    shift=lambda self, x, axis: x - x.max(axis, keepdims=True, initial=0),
+)
 fault("layer-norm-one-pass", "layer_norm", "one-pass-variance", moments=one_pass)
 fault("group-norm-one-pass", "group_norm", "one-pass-variance", moments=one_pass)
 fault("layer-norm-unbiased", "layer_norm", "normalises-unbiased", moments=unbiased)
@@ -90,6 +130,7 @@ fault(
 fault(
     "rms-norm-half-squares",
     "rms_norm",
+    "squares-overflow",
     mean_square=lambda self, rows: self.mean((rows * rows).astype(self.stored) * rows**0, 1),
 )
 fault(

@@ -27,6 +27,10 @@ def in_half_type(self, kind, *line):
     return Plain.sampled_at(self, kind, *line).astype(self.stored).astype(kind)
 
 
+def ties_to_even(self, places, rounding):
+    return Plain.nearest(self, np.rint(places) if "round" in rounding else places, rounding)
+
+
 def unclamped(self, places, length):
     lower = np.clip(np.floor(places), 0, max(length - 2, 0)).astype(int)
     return lower, np.minimum(lower + 1, length - 1), (places - lower).astype(places.dtype)
@@ -67,6 +71,7 @@ with_attrs(
     "resize-round-prefer-ceil",
 )
 with_attrs("resize-scale-recomputed", "resize", lambda **_: {"scale": None}, "scale-ignored")
+fault("resize-rounds-to-even", "resize", "resize-round-half-even", nearest=ties_to_even)
 fault("resize-half-places", "resize", sampled_at=in_half_type)
 fault("resize-extrapolates", "resize", neighbours=unclamped)
 fault("resize-gradient-overwrites", "resize", route=overwriting)

@@ -51,6 +51,13 @@ def _masked(s: Source) -> Array:
     return np.where(left, scores, -1e4)
 
 
+def _left_padded(s: Source) -> Array:
+    """Whole blocks of -inf come first, where a running maximum is still -inf."""
+    scores = s.normal()
+    scores[..., : scores.shape[-1] * 7 // 8] = -np.inf
+    return scores
+
+
 FILLS: dict[str, Callable[[Source], Array]] = {
     "normal": lambda s: 2 * s.normal(),
     # Every order of summation is exact on these, so they compare bit for bit.
@@ -79,6 +86,9 @@ FILLS: dict[str, Callable[[Source], Array]] = {
 # For the cases that name them. The strata do not go through these.
 _AIMED_FILLS: dict[str, Callable[[Source], Array]] = {
     "masked": _masked,
+    "left-padded": _left_padded,
+    # Every exponential underflows, unless the row's own maximum is taken off.
+    "low": lambda s: s.normal() - s.by_dtype(120, 120, 120, 800),
     "mild": lambda s: s.normal() / 2,
 }
 

@@ -3,12 +3,14 @@
 It is a greedy weighted set cover. What it gives up is traits in combination.
 """
 
+import functools
 import heapq
 import itertools
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Sequence
 
 from opspec.spec.dtypes import HALVES
+from opspec_conformance.cases.family import Family
 from opspec_conformance.cases.sketch import Sketch
 
 # Costs are counted in small cases. One of those takes as long as judging so many elements.
@@ -119,7 +121,11 @@ def _traits(case: Sketch, is_main: bool) -> Iterator[Hashable]:
         if is_main and case.graph == 1:
             yield case.stratum, bool(case.chain), "graph"
             yield from (("link", link) for link in case.chain)
-    elif is_main:
+        return
+    if case.stratum == "values" and (is_main or case.dtype in HALVES):
+        # Each is there for a fault that its fills alone do not show.
+        yield from [(case.dtype, case.label)] * (case.label in _aimed(case.family))
+    if is_main:
         yield from _circumstances(case)
         yield from _values(case)
         yield from _sizes(case)
@@ -128,6 +134,11 @@ def _traits(case: Sketch, is_main: bool) -> Iterator[Hashable]:
         if case.dtype in HALVES:
             yield from ((case.dtype, fill) for fill in case.fills.values() if fill != "spiked")
             yield from [(case.dtype, case.label)] * (case.stratum in ("rounding", "sizes"))
+
+
+@functools.cache
+def _aimed(family: Family) -> frozenset[str]:
+    return frozenset(label for label, _, _ in family.aimed())
 
 
 def _circumstances(case: Sketch) -> Iterator[Hashable]:

@@ -28,6 +28,8 @@ def theories(op: Op) -> Iterator[Theory]:
     for name, parameter in op.signature.parameters.items():
         word = name.replace("_", "-")
         ignored = Cause(f"{word}-ignored", f"{name} is ignored")
+        if ignored.id in (_STRIDES.id, _OFFSET.id):
+            ignored = Cause(f"{op.name.replace('_', '-')}-{ignored.id}", ignored.text)
         if name in op.optional and name not in op.state:
             yield rewrite(ignored, partial(_without, name))
         if name in op.input or name in _NAMED_ELSEWHERE:

@@ -20,6 +20,7 @@ from opspec_conformance.causes.theory import (
     moved,
     rewrite,
 )
+from opspec_conformance.causes.windows import FROM_ZERO
 
 _TRANSPOSED = Cause("weight-transposed", "the weight is read as (in, out)", convention=True)
 _CLIPPED = Cause("softmax-clipped", "x - max is clipped at -64", convention=True)
@@ -41,10 +42,12 @@ def _clipped(call: Call, actual: Tensors, expect: Expect) -> Prediction | None:
     return {k: replace(near[k], value=v) for k, v in evaluate(call, **{name: x}).items()}
 
 
-def _exp_overflows(call: Call) -> Tensors:
+def _exp_overflows(call: Call, from_zero: bool = False) -> Tensors:
     """The definition as it is written, in the type that the backend computes in."""
     name, axis, wide = call.op.inputs[0], call.attrs.get("axis", 1), summing_dtype(call.dtype)
     x, grad = widen(call.named[name]), widen(call.grad)
+    if from_zero:
+        x = x - x.max(axis, keepdims=True, initial=0)
     terms = widen(round_to(np.exp(x), wide))
     total = widen(round_to(terms.sum(axis, keepdims=True), wide))
     y = terms / total
@@ -89,7 +92,11 @@ def _log_of_softmax(narrow: bool, call: Call, actual: Tensors, expect: Expect) -
     return right | {"y": moved(y, value)}
 
 
-_EXPONENTIAL = (Theory(_CLIPPED, _clipped), formula(_UNSHIFTED, _exp_overflows))
+_EXPONENTIAL = (
+    Theory(_CLIPPED, _clipped),
+    formula(_UNSHIFTED, _exp_overflows),
+    formula(FROM_ZERO, partial(_exp_overflows, from_zero=True)),
+)
 BY_OP = {
     "linear": (
         rewrite(_TRANSPOSED, lambda call: call.with_tensors(weight=call.named["weight"].T)),

@@ -10,7 +10,7 @@ import numpy as np
 
 from opspec.ops._sample_norm import Grouping, SampleNorm
 from opspec.spec.call import Call
-from opspec.spec.dtypes import HALVES, Array, name_of, round_to, summing_dtype, widen
+from opspec.spec.dtypes import FORMATS, HALVES, Array, name_of, round_to, summing_dtype, widen
 from opspec.spec.layout import channel_axis
 from opspec_conformance.causes import normalisation
 from opspec_conformance.causes.cause import Cause
@@ -30,6 +30,12 @@ _CENTRED = Cause("mean-subtracted", "the mean is subtracted, as in layer norm")
 _UNCENTRED = Cause("mean-kept", "the mean is not subtracted, as in RMS norm")
 _PLUS_ONE = Cause("weight-plus-one", "the scale is 1 + weight, as in Gemma", convention=True)
 _INTERLEAVED = Cause("groups-interleaved", "a group takes every n-th channel, not adjacent ones")
+_EPS_FLOOR = Cause("eps-as-floor", "eps is the least variance, and is not added to it")
+_SQUARES = Cause("squares-overflow", "the squares are taken in float16, where they overflow")
+_FROM_OUTPUT = Cause(
+    "normalised-from-output",
+    "the backward pass undoes weight and bias on the rounded result, and loses small values",
+)
 _MOST_THREADS = 256
 _COLUMNS = 64  # enough to tell the number of threads by
 
@@ -55,6 +61,8 @@ def _simulate(
     centres: bool | None = None,
     detached: bool = False,
     added: float = 0.0,
+    square: Callable[[Array], Array] = np.square,
+    from_output: bool = False,
 ) -> dict[str, Array]:
     """The op in float64 with some steps done another way, as `normalisation.simulate` has them."""
     grouping, x = _grouping(call), call.named["x"]
@@ -68,13 +76,16 @@ def _simulate(
     weight, bias = grouping.parameters(*map(widen, call.inputs[1:]))
     scale, centred = 1.0 if weight is None else weight + added, widen(x).reshape(grouping.shape)
     centred = centred - mean(centred) if centres else centred
-    var = mean(np.square(centred)) if variance is None else variance.reshape(kept)
+    var = mean(square(centred)) if variance is None else variance.reshape(kept)
     std = root(var, call.attrs["eps"], count)
     unit = centred / std
     found = {"y": (unit * scale + (0.0 if bias is None else bias)).reshape(x.shape)}
     if call.grad is not None:
         grad = widen(call.grad).reshape(grouping.shape)
         dz = grad * scale
+        if from_output:  # a weight of 0 leaves nothing to recover
+            stored = widen(round_to(found["y"], call.dtype)).reshape(grouping.shape)
+            unit = (stored - (0.0 if bias is None else bias)) / np.where(scale == 0, 1.0, scale)
         if not detached:
             dz = dz - centres * mean(dz) - unit * mean(dz * unit) * pull(std, var, count)
         found["grad_x"] = (dz / std).reshape(x.shape)
@@ -88,6 +99,25 @@ def _simulate(
 def _one_pass(call: Call, actual: Tensors, expect: Expect) -> Prediction | None:
     rows = partial(_rows, grouping=_grouping(call), axes=_grouping(call).within)
     return normalisation.one_pass(call, actual, expect, rows, _simulate)
+
+
+def _floored(var: Array, eps: float, count: int) -> Array:
+    return np.asarray(np.sqrt(np.maximum(var, eps)))
+
+
+def _squares_fit(call: Call) -> bool:
+    """Once a square overflows, so does its sum, whatever type that is held in."""
+    grouping = _grouping(call)
+    rows = _rows(call.named["x"], grouping, grouping.within)
+    with np.errstate(all="ignore"):
+        centred = rows - rows.mean(1, keepdims=True) * (call.op.name != "rms_norm")
+        return not (np.square(centred) > FORMATS[call.dtype].max).any()
+
+
+def _squares_overflow(call: Call) -> Tensors | None:
+    if call.dtype != "float16" or _squares_fit(call):
+        return None
+    return _simulate(call, square=lambda x: widen(round_to(np.square(x), call.dtype)))
 
 
 def _by_threads(call: Call, actual: Tensors, expect: Expect) -> Prediction | None:
@@ -160,7 +190,13 @@ _ANY = (
         partial(_simulate, root=eps_outside, pull=lambda std, var, n: std / np.sqrt(var)),
     ),
     formula(_PLUS_ONE, partial(_simulate, added=1.0)),
-    *narrow_sums(lambda call, adder, actual: _simulate(call, total=adder.total)),
+    formula(_EPS_FLOOR, partial(_simulate, root=_floored)),
+    formula(_SQUARES, _squares_overflow),
+    formula(_FROM_OUTPUT, partial(_simulate, from_output=True)),
+    *(
+        replace(theory, tells=_squares_fit)
+        for theory in narrow_sums(lambda call, adder, actual: _simulate(call, total=adder.total))
+    ),
     *map(eps_taken_as, ("1e-3", "1e-12", "0")),
 )
 _CENTRING = (*_ANY, eps_taken_as("1e-6"), Theory(normalisation.ONE_PASS, _one_pass))

@@ -41,6 +41,8 @@ class Theory:
     describes: bool = False
     # Whether the model has tested its own evidence before it answers, so that a fit is no luck.
     proven: bool = False
+    # Whether a fit on this call is evidence. It is none where quite other faults give the same.
+    tells: Callable[[Call], bool] = lambda call: True
 
 
 def rewrite(cause: Cause, change: Callable[[Call], Call | None]) -> Theory:

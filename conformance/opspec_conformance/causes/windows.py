@@ -40,7 +40,7 @@ _OVERHANG = Cause(
     "overhang-counted", "a window that overhangs the padding is divided by the whole kernel", True
 )
 _ZERO_PADDING = Cause("zero-padding-wins", "the padding is filled with zeros, which can win")
-_FROM_ZERO = Cause("max-from-zero", "the maximum starts from 0, not from -inf")
+FROM_ZERO = Cause("max-from-zero", "the maximum starts from 0, not from -inf")
 _FROM_LOWEST = Cause("max-from-lowest", "the maximum starts from -3.4e38, not from -inf")
 _TIES_ALL = Cause("ties-all", "every tied maximum gets the whole gradient", convention=True)
 _TIES_SHARED = Cause("ties-shared", "tied maxima share the gradient", convention=True)
@@ -188,7 +188,7 @@ BY_OP = {
     "max_pool2d": (
         *_POOL,
         Theory(_ZERO_PADDING, partial(_maximum, padding=0.0)),
-        Theory(_FROM_ZERO, partial(_maximum, start=0.0)),
+        Theory(FROM_ZERO, partial(_maximum, start=0.0)),
         Theory(_FROM_LOWEST, partial(_maximum, start=-FORMATS["float32"].max)),
         Theory(_TIES_ALL, partial(_maximum, share=lambda wins: wins)),
         Theory(_TIES_SHARED, partial(_maximum, share=lambda w: w / w.sum(-1, keepdims=True))),

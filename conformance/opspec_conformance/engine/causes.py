@@ -164,7 +164,8 @@ class Trial:
         if wrong.intersection(misfits):
             return Weight(Relation.SILENT)
         bits = sum(_bits(self.right[name], found[name], self.actual[name]) for name in wrong)
-        return Weight(Relation.FITS, PROOF_BITS if theory.proven else bits)
+        tells = theory.tells(self.call)
+        return Weight(Relation.FITS, PROOF_BITS if theory.proven else bits * tells)
 
     def _fits(self, name: str, other: Expected) -> Finding | None:
         """The tensor's finding under `other` if it passes, and not for want of a bound."""

@@ -8,6 +8,9 @@ from opspec.spec.layout import image_shape
 from opspec.spec.op import Attrs
 from opspec_conformance.cases.family import BY_LAYOUT, LAYOUTS, Family, Settings, Shapes, each
 
+# A row that a kernel takes in several blocks, even if those have 8,192 elements.
+_MANY_BLOCKS = 10_000
+
 
 class Linear(Family):
     op = "linear"
@@ -106,6 +109,10 @@ class Softmax(Family):
         shape = sizes[: s["rank"]] if s["rank"] > 1 else (s["w"],)
         return {"x": shape}, {"axis": s["axis"]}
 
+    def aimed(self) -> Iterator[tuple[str, Settings, dict[str, str]]]:
+        yield "all-low", {}, {"x": "low"}
+        yield "left-padded", {"n": 2, "w": _MANY_BLOCKS}, {"x": "left-padded"}
+
     def aimed_at_rounding(self) -> Iterator[tuple[str, Settings, dict[str, str]]]:
         # Close logits leave `exp` itself as the main source of error.
         yield "close", {}, {"x": "positive"}
@@ -152,6 +159,10 @@ class CrossEntropy(Family):
         arrays["labels"][:1] = s["c"] - 1  # a narrow index type shows on the last class
         if s.get("learnt"):
             arrays["labels"][:] = arrays["logits"].argmax(1)
+
+    def aimed(self) -> Iterator[tuple[str, Settings, dict[str, str]]]:
+        yield "all-low", {}, {"logits": "low"}
+        yield "left-padded", {"n": 1, "c": _MANY_BLOCKS}, {"logits": "left-padded"}
 
     def aimed_at_rounding(self) -> Iterator[tuple[str, Settings, dict[str, str]]]:
         # A small loss is mostly the logarithm of the sum, and shows the error of `exp`.

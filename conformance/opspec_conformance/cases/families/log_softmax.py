@@ -21,6 +21,7 @@ class LogSoftmax(Softmax):
     forms: ClassVar[tuple[str, ...]] = ("axis",)
 
     def aimed(self) -> Iterator[tuple[str, Settings, dict[str, str]]]:
+        yield from super().aimed()
         # A probability that underflows still has a logarithm.
         yield "masked", {}, {"x": "masked"}
 

@@ -85,7 +85,13 @@ class Concat(Family):
         "first": {"axis": 0, "rank": 2},
     }
     # GPU kernels take the tensors in batches, of up to 128.
-    corners: ClassVar = {"many": {"count": 131, "lengths": "equal", "c": 1}}
+    corners: ClassVar = {
+        "many": {"count": 131, "lengths": "equal", "c": 1},
+        # A path for equal lengths must look at every tensor.
+        "equal-ends": {"count": 3, "lengths": "equal", "odd": 1},
+        "equal-but-last": {"count": 4, "lengths": "equal", "odd": 3},
+        "empty-between": {"count": 3, "lengths": "second-empty"},
+    }
     layers: ClassVar = {
         "unet-skip": {"rank": 4, "n": 1, "c": 64, "w": 2048, "lengths": "equal"},
         "unet-skip-nhwc": {"rank": 4, "axis": -1, "n": 32, "c": 64, "w": 32, "lengths": "equal"},
@@ -111,6 +117,8 @@ class Concat(Family):
         lengths = [first, *(rest + i * (s["lengths"] != "equal") for i in range(s["count"] - 1))]
         if s["lengths"].endswith("empty"):
             lengths[min(s["lengths"] == "second-empty", len(lengths) - 1)] = 0
+        if s.get("odd", len(lengths)) < len(lengths):
+            lengths[s["odd"]] += 2
         at = s["axis"] % rank
         shapes = {f"xs{i}": (*others[:at], size, *others[at:]) for i, size in enumerate(lengths)}
         return shapes, {"axis": s["axis"]}

@@ -1,3 +1,4 @@
+from collections.abc import Iterator
 from typing import ClassVar
 
 from opspec.spec.op import Attrs
@@ -84,6 +85,13 @@ class Matmul(Family):
             for axes in _FORMS[s["form"]]
         )
         return {"x": x, "y": y}, {}
+
+    def aimed(self) -> Iterator[tuple[str, Settings, dict[str, str]]]:
+        # A shared matrix's gradient stalls if its copies are added up in a half type.
+        for form in ("stack-matrix", "matrix-stack"):
+            yield f"shared-{form}", _layer(form, 2100, 1, 1, 2, 2), {"*": "positive"}
+        # Parts of a long sum that are stored in a half type show where the whole cancels.
+        yield "deep", _layer("matrices", 1, 1, 8, 4096, 8), {}
 
 
 DECLARED = (Matmul(),)

@@ -1,4 +1,5 @@
 import math
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from opspec.ops._resampling import COORDINATES, ROUNDINGS
@@ -120,6 +121,12 @@ class Resize(Family):
         attrs = {name: s[name] for name in ("mode", "coordinates", "rounding", "layout")}
         attrs |= {"size": size, "scale": s["factor"] if s["scaled"] else None}
         return {"x": image_shape(s["n"], s["c"], old, s["layout"])}, attrs
+
+    def aimed(self) -> Iterator[tuple[str, Settings, dict[str, str]]]:
+        # An input's gradient stalls if its many outputs are added up in a half type.
+        stretched = {"n": 1, "c": 1, "h": 1, "w": 2, "factor": (1, 2100)}
+        yield "stretched", stretched, {"grad": "positive"}
+        yield "stretched-bilinear", stretched | _BILINEAR, {"grad": "positive"}
 
 
 DECLARED = (Resize(),)

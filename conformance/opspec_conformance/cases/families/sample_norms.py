@@ -34,6 +34,8 @@ class SampleNorm(Family):
         yield "short-offset", self.plentiful | {"n": 8}, {"x": "offset"}
         yield "eps-sized", {}, {"x": "small", "bias": "zeros"}
         yield "wide-eps", {"eps": 0.5}, {"x": "positive", "bias": "zeros"}
+        # A variance under eps, which tells adding eps from dropping it or taking the larger.
+        yield "under-eps", {"eps": 0.5}, {"x": "mild", "bias": "zeros"}
         yield "large-gradient-sum", self.ragged, {"grad": "large", "x": "large"}
 
 
