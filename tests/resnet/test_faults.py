@@ -212,7 +212,7 @@ def test_an_unwatched_gradient_is_judged_in_the_trained_dtype(dtype, tensor, fac
 
 
 def test_a_suspect_gradient_that_rounding_may_swamp_is_undecided():
-    report = wrong_unwatched("conv1.weight", 8, "bfloat16")
+    report = wrong_unwatched("conv1.weight", 3, "bfloat16")
     assert (report.status, report.undecided) == ("unsupported", True)
     assert "conv1.grad_weight" in report.comparisons[0].notes[0]
 

@@ -17,9 +17,10 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(autouse=True)
-def two_blocks_for_eighteen(monkeypatch):
-    """Building a graph takes time for each layer, and two blocks hold every kind of layer."""
+def few_blocks(monkeypatch):
+    """Building a graph takes time for each layer, and these blocks hold every kind of layer."""
     monkeypatch.setitem(network._BLOCKS, 18, (1, 1))
+    monkeypatch.setitem(network._BLOCKS, 50, (2, 1))
 
 
 def test_one_static_program_runs_at_two_batch_sizes():
@@ -119,7 +120,7 @@ def test_our_kernels_train_all_six_ops_under_to_static():
         ("paddle", "static", ["bit for bit"]),
     ],
 )
-def test_a_small_resnet50_trains_alike_in_graph_mode(backend, mode, checks):
+def test_a_bottleneck_network_trains_alike_in_graph_mode(backend, mode, checks):
     report = run_tiny(backend, settings={"depth": 50, "steps": 2}, modes=[mode])
     assert report.status == "pass"
     eager, graph = report.comparisons
