@@ -74,6 +74,12 @@ def test_quick_is_a_part_of_the_plan_with_every_view_and_fill():
     assert {s.dtype for s in quick} == set(FLOATS)
 
 
+def test_quick_keeps_the_cases_that_are_built_for_one_fault():
+    ids = {case.id for case in plan(Selection(["attention", "matmul"], quick=True), FLOATS)}
+    assert "attention/float32/values/left-padded-mask" in ids
+    assert "matmul/bfloat16/values/shared-stack-matrix" in ids
+
+
 def test_a_quick_run_is_brief_on_the_named_ops_alone():
     for op, shortens in (("layer_norm", True), ("softmax", False)):
         selections = (Selection([op], quick=True, brief=x) for x in ((), ["layer_norm"]))

@@ -23,7 +23,7 @@ def _changed(name: str, value: str, call: Call) -> Call | None:
 
 
 def _resamples(call: Call) -> bool:
-    """Shortcuts also copy an axis that keeps its length, or put a lone output on the first input."""
+    """Shortcuts also copy an axis of unchanged length, or give a lone output the first input."""
     both = lines(call.named["x"].shape, **call.attrs)
     return any(line.size not in (1, line.length) for line in both)
 
