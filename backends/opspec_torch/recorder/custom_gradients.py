@@ -26,7 +26,7 @@ def spelled_gradients() -> Iterator[None]:
 
 def _apply(function: Any, *args: Any, **kwargs: Any) -> Any:
     """Each result plus a term that is 0, and whose gradient is what `backward` computes."""
-    result = super(_SingleLevelFunction, function).apply(*args, **kwargs)  # type: ignore[misc]
+    result = super(_SingleLevelFunction, function).apply(*args, **kwargs)
     results = list(result) if isinstance(result, tuple) else [result]
     followed = {n: y for n, y in enumerate(results) if _is_followed(y)}
     if not followed or any(y is x for y in followed.values() for x in args):
