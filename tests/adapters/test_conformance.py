@@ -1,4 +1,4 @@
-"""A fixed sample of the cases on each real backend. `make check` runs the rest."""
+"""A fixed sample of the cases on each real backend. `make check-full` runs the rest."""
 
 import json
 
