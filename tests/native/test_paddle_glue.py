@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import weakref
 
 import numpy as np
 import paddle
@@ -76,6 +77,30 @@ def test_a_second_derivative_raises():
     (slope,) = paddle.grad(OPS.hswish(x).sum(), x, create_graph=True)
     with pytest.raises(Exception, match="reverse mode only"):
         paddle.grad(slope.sum(), x)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_a_second_derivative_of_inplace_abn_raises_beside_a_term_that_has_one(dtype):
+    x = leaf()
+    y = OPS.inplace_abn((x * 2).astype(dtype), training=True)[0]
+    (slope,) = paddle.grad(y.astype("float32").sum() + (x * x).sum(), x, create_graph=True)
+    with pytest.raises(Exception, match="reverse mode only"):
+        paddle.grad(slope.sum(), x)
+
+
+def test_inplace_abn_frees_its_graph_though_backward_never_runs():
+    class Marker:
+        def __call__(self, grad):
+            return grad
+
+    x, marker = leaf() * 2, Marker()
+    x.register_hook(marker)  # which the graph holds
+    alive = weakref.ref(marker)
+    y = OPS.inplace_abn(x + 1, training=True)[0]
+    del x, marker
+    assert alive() is not None
+    del y
+    assert alive() is None
 
 
 class Model(paddle.nn.Layer):

@@ -1,6 +1,6 @@
 """Native kernels under Paddle's autograd."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,6 +21,7 @@ class _Record:
     inputs: Sequence[Tensor]
     into: Tensor | None
     wanted: list[bool]
+    anchor: Tensor | None = None  # stands for x in the graph, where only a detached y is kept
     outputs: Sequence[Any] = ()
     versions: list[int] = field(default_factory=list)
 
@@ -49,12 +50,30 @@ def apply(call: Launch, *inputs: Any) -> Sequence[Any]:
             x._bump_inplace_version()
         return outputs
     record = _Record(call, inputs, x if in_place else None, wanted)
+    if wanted[0] and calls.keeps_output(call):
+        record.anchor = _Tied.apply(lambda: paddle.zeros([]), x)
     live = _Layer.apply(record, *(t for t, needed in zip(inputs, wanted, strict=True) if needed))
     remaining = iter(live if isinstance(live, (tuple, list)) else (live,))
     outputs = [None if output is None else next(remaining, output) for output in record.outputs]
     record.versions = _versions(calls.kept(call, inputs, outputs))
     record.inputs = record.outputs = record.into = ()  # or backward would keep them all alive
     return outputs
+
+
+def _detached(outputs: Sequence[Any]) -> tuple[Any, ...]:
+    return outputs[0] if outputs[0] is None else outputs[0].detach(), *outputs[1:]
+
+
+class _Tied(paddle.autograd.PyLayer):  # type: ignore[misc]
+    """Makes a tensor depend on another, so that a second derivative finds it, and raises."""
+
+    @staticmethod
+    def forward(ctx: Any, make: Callable[[], Tensor], source: Tensor) -> Tensor:
+        return make()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        raise NotImplementedError(calls.NO_SECOND_DERIVATIVE)
 
 
 class _Layer(paddle.autograd.PyLayer):  # type: ignore[misc]
@@ -65,7 +84,8 @@ class _Layer(paddle.autograd.PyLayer):  # type: ignore[misc]
             record.into._bump_inplace_version()  # Paddle does this for its own arguments
             outputs[0] = record.into.detach()
         ctx.record, record.outputs = record, outputs
-        ctx.save_for_backward(*calls.kept(record.call, record.inputs, outputs))
+        # y itself would hold its own graph, and Paddle would free neither unless backward ran.
+        ctx.save_for_backward(*calls.kept(record.call, record.inputs, _detached(outputs)))
         if record.call.kernel in calls.DIFFERENTIABLE:
             return outputs[0]
         return tuple(output for output in outputs if output is not None)
@@ -82,5 +102,7 @@ class _Layer(paddle.autograd.PyLayer):  # type: ignore[misc]
                 "a tensor that a native op needs for backward was changed in place; "
                 "inplace_abn needs its output, so write `y = y + shortcut`, not `y += shortcut`"
             )
+        if record.anchor is not None and paddle.is_grad_enabled():
+            kept = (_Tied.apply(kept[0].detach, record.anchor), *kept[1:])
         found = apply(calls.backward(record.call, record.wanted), grads[0], *kept)
         return tuple(found[slot] for slot, needed in enumerate(record.wanted) if needed)
