@@ -15,7 +15,7 @@ from opspec.files import InputError
 
 Step = Callable[[], object]
 
-_TURN_SECONDS, _LONG_SECONDS = 0.04, 0.1
+_TURN_SECONDS, _LONG_SECONDS = 0.04, 2.0
 _SETTLE_SECONDS = 0.02  # for the last contender's idle threads to stop spinning
 
 
@@ -28,9 +28,9 @@ def _seconds(step: Step) -> float:
 def interleaved(steps: Mapping[str, Step], rounds: int) -> dict[str, float]:
     """Each step's median seconds. They take turns, so that a drifting machine favours none.
 
-    A turn repeats its step for a moment. It keeps the median, since the best call would be one
-    that happened to fault in no memory. The first call, which wakes the threads, counts only if
-    it is long.
+    A turn repeats its step, as a training loop does. It keeps the median, since the best call
+    would be one that happened to fault in no memory. The first call finds the threads, caches and
+    heap as another contender left them, so it counts only if it is too long to repeat.
     """
     turns: dict[str, list[float]] = {name: [] for name in steps}
     for step in steps.values():
@@ -40,7 +40,7 @@ def interleaved(steps: Mapping[str, Step], rounds: int) -> dict[str, float]:
             time.sleep(_SETTLE_SECONDS)
             times = [_seconds(step)]
             deadline = time.perf_counter() + _TURN_SECONDS
-            while times[0] < _LONG_SECONDS and time.perf_counter() < deadline:
+            while times[0] < _LONG_SECONDS and (len(times) < 3 or time.perf_counter() < deadline):
                 times.append(_seconds(step))
             turns[name].append(statistics.median(times[1:] or times))
     return {name: statistics.median(times) for name, times in turns.items()}
