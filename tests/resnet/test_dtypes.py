@@ -81,3 +81,9 @@ def test_a_backend_must_declare_it():
 
     with pytest.raises(InputError, match="trains in bfloat16, which numpy does not declare"):
         run_tiny(Single, settings={"dtype": "mixed"})
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "mixed"])
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+def test_all_six_ops_train_in_it(backend, dtype):
+    assert run_tiny(backend, settings={"dtype": dtype, "variant": "all-ops"}).status == "pass"

@@ -1,5 +1,7 @@
 """Each planted fault is caught, at its layer."""
 
+import itertools
+
 import jax
 import numpy as np
 import pytest
@@ -215,6 +217,52 @@ def test_a_suspect_gradient_that_rounding_may_swamp_is_undecided():
     report = wrong_unwatched("conv1.weight", 3, "bfloat16")
     assert (report.status, report.undecided) == ("unsupported", True)
     assert "conv1.grad_weight" in report.comparisons[0].notes[0]
+
+
+def changed_unwatched(change, base=Autodiff, **options):
+    """A run in which `change(step, results, gradients)` alters each real training pass."""
+    steps = itertools.count(1)
+
+    class Unwatched(base):
+        def value_and_grad(self, function):
+            def differentiated(parameters, *others):
+                result, gradients = value_and_grad(self, function)(parameters, *others)
+                if len(parameters) < len(WEIGHTS) and result[0].dtype != np.float64:
+                    result = list(result)
+                    change(next(steps), result, gradients)
+                return tuple(result), gradients
+
+            return differentiated
+
+    return run_tiny(Unwatched, modes=["eager"], **options)
+
+
+@pytest.mark.parametrize(("factor", "faults"), [(1, []), (2, [("fc", "grad_weight", 2)])])
+def test_a_later_unwatched_step_is_judged_though_the_first_had_other_bits(factor, faults):
+    def change(step, results, gradients):
+        gradients["fc.bias"] = np.nextafter(gradients["fc.bias"], np.float32(9))
+        gradients["fc.weight"] *= factor if step == 2 else 1
+
+    report = changed_unwatched(change, settings={"steps": 2})
+    assert [(x.layer, x.tensor, x.step) for x in report.comparisons[0].faults] == faults
+    assert report.status == ("fail" if faults else "pass")
+
+
+def test_an_accepted_cause_does_not_pass_a_gross_unwatched_fault():
+    def change(step, results, gradients):
+        gradients["layer1.0.conv1.weight"] *= 2
+
+    report = changed_unwatched(change, planted.LateEps, accept=["eps-1e-4"])
+    assert (report.status, report.undecided) == ("unsupported", True)
+
+
+@pytest.mark.parametrize(("index", "factor"), [(0, 1.1), (1, 1.2)])
+def test_an_unwatched_bfloat16_loss_must_follow_from_its_logits(index, factor):
+    def change(step, results, gradients):
+        results[index] = results[index] * results[index].dtype.type(factor)
+
+    report = changed_unwatched(change, settings={"dtype": "bfloat16"})
+    assert report.status != "pass" and (index or first_fault(report).layer == "loss")
 
 
 def test_only_a_backend_that_compiles_each_shape_gets_the_shallow_default():

@@ -4,12 +4,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from opspec.expected import gradient_name
+from opspec.expected import gradient_name, is_gradient
 from opspec.graph.judging import Judged, judge
 from opspec.graph.replay import Graph, op_of
 from opspec.graph.symbols import Symbol, apply
 from opspec.graph.wording import fault_lines
 from opspec.spec.call import Call
+from opspec.spec.distances import distance, norm
 from opspec.spec.dtypes import Array
 from opspec.spec.op import TensorInfo
 from opspec.trace.bounded import Statistic
@@ -20,11 +21,10 @@ from opspec_conformance.resnet.network import Network, split_name
 from opspec_conformance.resnet.results import EVAL, FLOAT64, Comparison, Fault, Step, describe_step
 from opspec_conformance.resnet.training import Arrays, Results, State
 
-WIRING = (
-    "the wiring or a whole-graph rewrite, at or before this layer: each op is right when watched"
-)
+WIRING = "the wiring or a whole-graph rewrite, first seen here: each op is right when watched"
 _ONE_KINK = 1 / 16  # a few flipped ReLUs move a gradient by percents
 _SUSPECT = 4
+_NEAR = 2.0**-14  # float32 statistics, logits and losses seldom part by more
 
 
 def bound_faults(
@@ -45,7 +45,7 @@ def bound_faults(
         return
     graph, keys = _graph(network, state, batch, step != EVAL)
     (found,) = judge(graph, [[results.get(key) for key in keys]], accuracy)
-    dtype, vague = batch.images.dtype.name, 0
+    dtype, vague, doubt = batch.images.dtype.name, 0, None
     for key, judged in zip(keys, found, strict=True):
         if judged is None:
             continue
@@ -53,22 +53,39 @@ def bound_faults(
             detail = f"in {dtype} with nothing watched, {'; '.join(fault_lines(judged))}"
             yield fault_at(network, key, FLOAT64, step, detail, WIRING)
             return
+        if watched and doubt is None and _is_suspect(judged, watched[key]):
+            doubt = key, judged.distance
         if judged.is_mostly_free or (judged.passes_zeros and not judged.is_nought):
             vague += 1
-            if watched and not pair.undecided and _is_suspect(judged, watched[key]):
-                pair.undecided = True
-                pair.note(
-                    f"undecided: {'.'.join(key)} is off by {judged.distance:.2g} of its norm "
-                    f"{describe_step(step)}, and far less when watched. Rounding might do that; "
-                    "a fault would do it with another --seed too"
-                )
         else:
             pair.used(FLOAT64, 1)
+    if doubt:
+        withhold_pass(pair, *doubt, step)
     if vague:
         pair.not_checked.append(
             f"{counted(vague, f'{dtype} result')} {describe_step(step)} with nothing watched, "
             "which rounding may swamp"
         )
+
+
+def withhold_pass(pair: Comparison, key: tuple[str, str], gap: float, step: Step) -> None:
+    if not pair.undecided:
+        pair.undecided = True
+        pair.note(
+            f"undecided: {'.'.join(key)} is off by {gap:.2g} of its norm {describe_step(step)}, "
+            "though right when watched. Rounding might do that; "
+            "a fault would do it with another --seed too"
+        )
+
+
+def far_apart(real: Results, watched: Results, grossly: bool) -> dict[tuple[str, str], float]:
+    """By a rule of thumb, the real results that are far from the watched ones, and how far."""
+    gaps = {key: distance(real[key], x) / (norm(x) or 1.0) for key, x in watched.items()}
+    return {
+        key: gap
+        for key, gap in gaps.items()
+        if gap > (_ONE_KINK if grossly or is_gradient(key[1]) else _NEAR)
+    }
 
 
 def shares_if_unrounded(call: Call, actual: Arrays, accuracy: Sequence[str]) -> dict[str, float]:

@@ -35,7 +35,7 @@ class WholeStep:
         stepped = trainer.step(state, batch, self.settings.rate(1))
         updated = {split_name(x + ending) for x in state.parameters for ending in ("", "_velocity")}
         results = {key: x for key, x in stepped.results.items() if key not in updated}
-        probe = {1: results, EVAL: trainer.evaluate(state, batch).results}
+        probe: Probe = {1: results, EVAL: trainer.evaluate(state, batch).results}
         return probe, health.update_faults(trainer, state, stepped, 1)
 
     @property

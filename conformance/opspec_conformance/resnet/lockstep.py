@@ -97,6 +97,14 @@ class LockStep:
         findings = (replace(x, share=shares.get(x.tensor, x.share)) for x in outcome.findings)
         return replace(outcome, findings=tuple(findings))
 
+    def loss_faults(self, stepped: Stepped) -> list[Fault]:
+        """A pass with nothing watched still shows the loss and the logits that it came from."""
+        layer = self.trainer.network.layer("loss")
+        call = Call.of(OPS[layer.op], stepped.results["fc", "y"], self.batch.labels)
+        outcome = self._assess(call, {"y": stepped.results["loss", "y"]})
+        cause = "the loss is wrong for the logits of the same pass, but right when watched"
+        return [self._fault(layer, x.tensor, x.describe(), cause) for x in outcome.faults]
+
     def reproduces(self, stepped: Stepped) -> bool:
         """Whether the pass gave the same values with nothing watched."""
         return all(np.array_equal(x, stepped.results[key]) for key, x in self.results.items())

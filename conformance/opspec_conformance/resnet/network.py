@@ -173,13 +173,12 @@ def forward(
     given: Tensors,
     training: bool,
     checked: dict[str, Checked] | None = None,
-    watched: bool = False,
 ) -> tuple[Tensors, Tensors]:
     """Each layer's output and the new statistics.
 
     `given` holds the images, labels, parameters and statistics. It may also hold taps: zeros that
     are subtracted from an activation, so that their gradient is the activation's, negated. (Paddle
-    cannot add bfloat16 on the CPU.) With `watched`, no output is overwritten by a later layer.
+    cannot add bfloat16 on the CPU.) A tap also keeps its layer from overwriting the activation.
     With `checked`, no rule is applied again: a compiler that traces Python would spend half of its
     time on them.
     """
@@ -188,11 +187,7 @@ def forward(
         tensors = []
         for port, source in enumerate(layer.sources):
             tensor, tap = flowing[source], given.get(tap_name(layer.name, port))
-            if tap is not None:
-                tensor = tensor - tap
-            elif watched and layer.op == "inplace_abn":
-                tensor = tensor * 1.0
-            tensors.append(tensor)
+            tensors.append(tensor if tap is None else tensor - tap)
         tensors += [given[name] for name in layer.parameters + layer.statistics]
         if checked is None:
             y = getattr(ops, layer.op)(*tensors, **layer.attributes(training))

@@ -20,7 +20,7 @@ from opspec_conformance.engine.outcome import Status
 from opspec_conformance.formats.casefile import save_call
 from opspec_conformance.resnet import health, results
 from opspec_conformance.resnet.baseline import Fingerprint
-from opspec_conformance.resnet.bounded import WIRING, bound_faults
+from opspec_conformance.resnet.bounded import WIRING, bound_faults, far_apart, withhold_pass
 from opspec_conformance.resnet.data import Batch, Dataset, make_batch
 from opspec_conformance.resnet.float64 import Probe, WholeStep, agree
 from opspec_conformance.resnet.lockstep import Found, LockStep, likely_cause
@@ -32,7 +32,7 @@ from opspec_conformance.resnet.training import Results, State, Stepped, Trainer
 
 # Modes that promise eager's kernels, so that other bits need an explanation.
 _SAME_KERNELS = ("static", "to_static", "aot_eager", "export")
-_LATER_STEPS = "the later steps with nothing watched"
+_LATER_STEPS = "later steps with nothing watched, where they are near the watched ones"
 
 
 @dataclass
@@ -242,8 +242,12 @@ class Regression:
     def _check_unwatched(self, lane: _Lane, stepped: Stepped, watched: LockStep) -> None:
         """Lock-step has passed, but on other bits than the real pass gave."""
         pair, trainer = lane.pair, lane.trainer
-        if watched.training and not lane.unchanged_by_watching:
-            # The bound is costly, and each step runs the same program.
+        self._fail(lane, watched.loss_faults(stepped))
+        if pair.faults:
+            return
+        # The bound is costly, and each step runs the same program.
+        is_later = watched.training and not lane.unchanged_by_watching
+        if is_later and not far_apart(stepped.results, watched.results, grossly=False):
             if _LATER_STEPS not in pair.not_checked:
                 pair.not_checked.append(_LATER_STEPS)
             return
@@ -252,6 +256,8 @@ class Regression:
                 f"what an accepted cause moves {results.describe_step(watched.step)}, "
                 "with nothing watched"
             )
+            for key, gap in far_apart(stepped.results, moved, grossly=True).items():
+                withhold_pass(pair, key, gap, watched.step)
         own = {key: value for key, value in stepped.results.items() if key not in moved}
         inputs = trainer.held(watched.state, watched.batch), watched.batch, watched.step
         accuracy = trainer.ops.backend.accuracy

@@ -13,7 +13,14 @@ from opspec.spec.dtypes import Array
 from opspec_conformance.engine.execute import RanEagerly
 from opspec_conformance.engine.witness import GraphWitness
 from opspec_conformance.resnet.data import Batch
-from opspec_conformance.resnet.network import Checked, Network, Tensors, forward, split_name
+from opspec_conformance.resnet.network import (
+    Checked,
+    Network,
+    Tensors,
+    forward,
+    split_name,
+    tap_name,
+)
 from opspec_conformance.resnet.partial import Completed
 from opspec_conformance.resnet.settings import Settings
 
@@ -141,12 +148,15 @@ class Trainer:
         ops, layers = self.ops, self.network.layers
         calls = self._calls(state, batch, training)
         checked = calls if self.mode else None
-        shapes = self.network.tap_shapes(calls) if training else {}
+        shapes = self.network.tap_shapes(calls)
+        if not training:
+            overwriting = (tap_name(x.name, 0) for x in layers if x.op == "inplace_abn")
+            shapes = {name: shapes[name] for name in overwriting}
         tap_names = list(shapes)
 
         def loss_of(variables: Tensors, others: Tensors) -> tuple[Any, ...]:
             given = {**variables, **others}
-            outputs, statistics = forward(ops, layers, given, training, checked, watched=True)
+            outputs, statistics = forward(ops, layers, given, training, checked)
             return outputs["loss"], outputs, statistics
 
         differentiated = ops.value_and_grad(loss_of)
@@ -157,14 +167,17 @@ class Trainer:
             (_, outputs, statistics), gradients = differentiated(variables, others)
             return outputs, statistics, gradients
 
-        def watch_eval(images: Any, labels: Any, old: list[Tensors]) -> Any:
-            _, outputs, statistics = loss_of(old[0], {**old[1], "images": images, "labels": labels})
+        def watch_eval(images: Any, labels: Any, old: list[Tensors], *taps: Any) -> Any:
+            variables = {**old[0], **dict(zip(tap_names, taps, strict=True))}
+            others = {**old[1], "images": images, "labels": labels}
+            _, outputs, statistics = loss_of(variables, others)
             return outputs, statistics, {}
 
         taps = [np.broadcast_to(batch.images.dtype.type(0), shape) for shape in shapes.values()]
         function = watch_training if training else watch_eval
         watched = Watched(*self._call(function, batch, list(self.held(state, batch)[:2]), *taps))
-        watched.gradients.update({name: -watched.gradients[name] for name in tap_names})
+        if training:
+            watched.gradients.update({name: -watched.gradients[name] for name in tap_names})
         return watched
 
     def place(self, arrays: Any) -> Any:
