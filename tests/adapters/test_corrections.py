@@ -6,11 +6,13 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
+import torch
 
 import opspec
 import support
 from opspec.adapter_kit.bindings import corrections_in
 from support.commands import OPSPEC, run
+from support.missed_models import HUGE_GELU
 from support.one_call import conforms
 
 FRAMEWORKS = ("torch", "paddle", "jax")
@@ -35,6 +37,10 @@ RACING = {
 }
 
 
+# The stock op misses these only with oneDNN's AVX-512 kernels.
+AVX512 = {"torch": {"gelu_without_overflow": HUGE_GELU}}
+
+
 @contextmanager
 def functions_run():
     seen = set()
@@ -47,7 +53,7 @@ def functions_run():
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)
 def test_every_correction_has_a_call(framework):
-    tested = {*MISSED[framework], *CORRUPTING.get(framework, ()), *RACING.get(framework, ())}
+    tested = {x for table in (MISSED, CORRUPTING, RACING, AVX512) for x in table.get(framework, ())}
     assert set(corrections_in(f"opspec_{framework}.ops")) == tested
 
 
@@ -64,6 +70,16 @@ def test_the_stock_op_misses_what_the_correction_gets(framework, name):
     with functions_run() as seen:
         assert passes(adapter)
     assert corrections_in(f"opspec_{framework}.ops")[name].__code__ in seen
+
+
+@pytest.mark.parametrize("name", AVX512["torch"])
+def test_the_adapter_gets_what_the_widest_stock_kernels_miss(name):
+    passes = AVX512["torch"][name]
+    with functions_run() as seen:
+        assert passes(opspec.load("torch").backend)
+    assert corrections_in("opspec_torch.ops")[name].__code__ in seen
+    if torch.backends.cpu.get_cpu_capability() == "AVX512":
+        assert not passes(opspec.load("torch-raw").backend)
 
 
 @pytest.mark.parametrize("name", RACING["torch"])

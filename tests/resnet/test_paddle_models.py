@@ -5,6 +5,7 @@ import paddle
 import pytest
 from paddle import nn
 
+import opspec
 from opspec_paddle import assert_modes_agree
 
 pytestmark = pytest.mark.slow
@@ -156,7 +157,7 @@ def test_a_to_static_that_is_switched_off_fails():
         paddle.jit.enable_to_static(True)
 
 
-def test_autocast_inside_the_model_is_judged():
+def test_autocast_inside_the_model_is_judged_where_the_processor_can_run_it(monkeypatch):
     class Mixed(nn.Sequential):
         def forward(self, x):
             with paddle.amp.auto_cast(dtype="bfloat16"):
@@ -167,7 +168,11 @@ def test_autocast_inside_the_model_is_judged():
     model[2].weight.stop_gradient = True
     optimizer = paddle.optimizer.AdamW(parameters=model.parameters())
     data = [(paddle.randn([4, 8]), paddle.arange(4))]
-    assert assert_modes_agree(model, optimizer, LOSS, data, strict=True).check == "float64"
+    if paddle.base.core.supports_bfloat16():
+        assert assert_modes_agree(model, optimizer, LOSS, data, strict=True).check == "float64"
+    monkeypatch.setattr(paddle.base.core, "supports_bfloat16", lambda: False)
+    with pytest.raises(opspec.Unsupported, match="would end the process"):
+        assert_modes_agree(model, optimizer, LOSS, data)
 
 
 def test_inference_needs_no_optimiser_and_takes_the_users_own_compiler():

@@ -20,7 +20,6 @@ MISSED = {
         "transposed_conv_cuts_last": conforms(
             "conv_transpose2d", IMAGE, FILTERS, padding=((0, 1), (1, 0))
         ),
-        "gelu_without_overflow": HUGE_GELU,
         "hardsigmoid_of_any_slope": conforms("hardsigmoid", [-1, 0, 1], dtype="float64"),
         "resize_by_index": conforms("resize", IMAGE, size=(3, 5), scale=1.1, mode="bilinear"),
         "group_norm_at_rank_three": LARGE_MEAN,

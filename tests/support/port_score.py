@@ -6,6 +6,8 @@ import sys
 import warnings
 from collections import Counter
 
+import torch
+
 from opspec_conformance.compare.audit import Auditor
 from opspec_conformance.compare.traces import report_on
 from support import whole_ports
@@ -62,7 +64,10 @@ def original(model, dtype, backward):
 
 def compared(model, port, dtype, backward, mistake=None):
     trace = whole_ports.trace_of(model, port, dtype, backward, mistake)
-    return report_on([original(model, dtype, backward), trace], Auditor())
+    # Without oneDNN's bfloat16, torch's own transposed convolution sums in that type.
+    unfolds = dtype == "bfloat16" and not torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    auditor = Auditor(accept=["narrow-sums"] * (unfolds and model == "unet"))
+    return report_on([original(model, dtype, backward), trace], auditor)
 
 
 def marks(mistake, report):

@@ -5,6 +5,7 @@ from typing import Any
 
 import paddle
 
+from opspec import Unsupported
 from opspec.adapter_kit.equivalence import Agreement, Modes, assert_agreement, passes_of
 from opspec.runtime.trees import leaves
 from opspec_paddle.backend.replica import Compiler, PaddleReplica
@@ -44,6 +45,11 @@ def assert_modes_agree(
     random = {device: paddle.get_rng_state(device) for device in {"cpu", paddle.get_device()}}
     try:
         half = PaddleReplica(user).autocast_on_cpu(passes[0])
+        if half == "bfloat16" and not paddle.base.core.supports_bfloat16():
+            raise Unsupported(
+                "the model asks auto_cast for bfloat16, and Paddle's graph would end the process "
+                "on this processor, which lacks AVX-512. Use another machine, or turn auto_cast off"
+            )
         compiler = Compiler(options, mode, autocasts=half is not None)
         modes = Modes(
             "dygraph",

@@ -95,7 +95,7 @@ class _Layer(paddle.autograd.PyLayer):  # type: ignore[misc]
         record = ctx.record
         if record.call.kernel not in calls.DIFFERENTIABLE:
             raise NotImplementedError(calls.NO_SECOND_DERIVATIVE)
-        kept = ctx.saved_tensor() if record.versions else ()
+        kept: Sequence[Any] = ctx.saved_tensor() if record.versions else ()
         # What `recompute` or a hook hands back is a new tensor, whose version may be lower.
         if any(now > then for now, then in zip(_versions(kept), record.versions, strict=True)):
             raise RuntimeError(

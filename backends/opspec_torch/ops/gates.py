@@ -10,7 +10,7 @@ from opspec_torch.ops._shared import ROUNDS_ONCE
 
 @correction
 def gelu_without_overflow(x: Tensor, *, approximate: str) -> Tensor:
-    """`gelu` multiplies by `1 + erf` before it halves, so the largest inputs overflow."""
+    """With AVX-512, `gelu` multiplies by `1 + erf` and then halves, so huge inputs overflow."""
     return torch.where(x > 10, x, F.gelu(x, approximate=approximate))
 
 
