@@ -8,6 +8,7 @@ from opspec.adapter_kit.arguments import LAYER, with_state
 from opspec.adapter_kit.matching import Reference
 from opspec.adapter_kit.runs import Trial, gradient_of
 from opspec.errors import SpecError, unknown_name
+from opspec.spec.distances import same_bits
 from opspec.spec.dtypes import FLOATS
 from opspec.spec.rounding import ACCURACIES
 from opspec.trace.tensors import to_array
@@ -42,6 +43,18 @@ def assert_matches(
     if len(arguments) > len(inputs):
         trial = _for_inference(trial, plain.outputs)
     (found,) = plain.findings([trial], accuracy)
+    gaps = _unchecked(plain) + [
+        f"the kernel's backward pass leaves a gradient in {name}, which is wrong wherever "
+        "something else reads that later, as beside a residual connection"
+        for name in trial.reused
+    ]
+    if not found.faults and plain.has_strided_gradients and trial.arrays.keys() - plain.outputs:
+        try:
+            strided = plain.tried(kernel, strided=True)
+        except Exception as error:  # a user's kernel has its own ways to refuse a layout
+            gaps.append(f"the kernel refuses an incoming gradient that is not contiguous: {error}")
+        else:
+            found.faults = _faults_of_strides(plain, trial, strided, accuracy)
     lines = [f"{name}: " + "\n    ".join(fault) for name, fault in found.faults.items()]
     lines += [f"{name} is undecided: {reason}" for name, reason in found.undecided.items()]
     if found.faults:
@@ -50,9 +63,25 @@ def assert_matches(
     if found.undecided:
         headline = "undecided: this check proves nothing, as it cannot tell a fault from rounding"
         raise AssertionError("\n  ".join([headline, *lines]))
-    for gap in _unchecked(plain):
+    for gap in gaps:
         warnings.warn(f"assert_matches passed, but {gap}", stacklevel=2)
     return found.shares
+
+
+def _faults_of_strides(
+    plain: Reference, trial: Trial, strided: Trial, accuracy: Sequence[str]
+) -> dict[str, list[str]]:
+    """Other strides may change the order of a sum, so other bits are judged afresh."""
+    if not strided.misfits and all(
+        same_bits(x, trial.arrays[k]) for k, x in strided.arrays.items()
+    ):
+        return {}
+    (found,) = plain.findings([strided], accuracy)
+    when = (
+        "that is in a second call, whose incoming gradients are not contiguous, as after a "
+        "transpose; the first call did not fail"
+    )
+    return {name: [*lines, when] for name, lines in found.faults.items()}
 
 
 def _for_inference(trial: Trial, outputs: Sequence[str]) -> Trial:

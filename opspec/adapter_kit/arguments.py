@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from opspec.runtime.frameworks import framework_of, owner_of
 from opspec.runtime.functions import Functions
 from opspec.spec.distances import same_bits
@@ -37,6 +39,13 @@ def tensors_of(inputs: tuple[Any, ...], reference: Function) -> tuple[Functions,
 
 def is_tensor(value: Any) -> bool:
     return framework_of(value) not in (None, "numpy")
+
+
+def as_number(value: Any) -> Any:
+    """A number, a string or NumPy's data in Python's own types, and None for anything else."""
+    if isinstance(value, (np.ndarray, np.generic)):
+        return value.tolist() if value.dtype.kind != "O" else None
+    return value if isinstance(value, (int, float, str)) else None
 
 
 def differ(first: Any, second: Any) -> bool:

@@ -2,6 +2,7 @@
 
 import pickle
 import random
+import reprlib
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,10 +12,12 @@ import numpy as np
 
 from opspec.adapter_kit.findings import Findings
 from opspec.adapter_kit.one_pass import TAPS, OnePass
-from opspec.adapter_kit.replica import INPUT_OF, OUTPUT_OF, Arrays, Kind, Label, Pass, Replica
+from opspec.adapter_kit.replica import Arrays, Kind, Label, Pass, Replica
 from opspec.spec.distances import same_bits
 
 _MOST_LISTED = 5
+# Python numbers that are further apart than this share are suspect.
+_FAR_NUMBER = 1 / 16
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,13 @@ class _Differing:
     whole: Findings[Label]
     open_arrays: Arrays
     is_blunt: bool
+    # The outputs that are Python's own values, which no tap sees.
+    numbers: list[Label]
     by_layer: Findings[Label] = field(default_factory=Findings)
+    # Where the first fault and the first suspect of `by_layer` were made, in words.
+    places: dict[Label, str] = field(default_factory=dict)
+    # The graph breaks that the taps caused.
+    new_breaks: Sequence[str] = ()
 
     @property
     def needs_layers(self) -> bool:
@@ -81,7 +90,7 @@ def assert_agreement(modes: Modes, passes: Sequence[Pass], strict: bool) -> Agre
     __tracebackhide__ = True
     found, note = _compare(modes, passes), ""
     try:
-        _compare_layers(modes, passes, [x for x in found.differing if x.needs_layers])
+        _compare_layers(modes, passes, found)
     except Exception as error:  # each compiler has its own ways to refuse a hook
         note = f"its layers could not be watched ({type(error).__name__})"
     for one in found.differing:
@@ -90,7 +99,7 @@ def assert_agreement(modes: Modes, passes: Sequence[Pass], strict: bool) -> Agre
         for judged in (one.by_layer, one.whole):
             for first in judged.suspected:
                 headline = f"undecided: {modes.graph} is far from {modes.eager} {one.step.when}"
-                where = f"first in {_place(first)}: {judged.undecided[first]}"
+                where = f"first in {one.places.get(first, first)}: {judged.undecided[first]}"
                 raise AssertionError(f"{headline}, {where}")
     if note:
         warnings.warn(f"{modes.graph} was judged only as a whole, as {note}", stacklevel=3)
@@ -145,7 +154,7 @@ def _run(replica: Replica, step: Pass, probes: Any = None) -> Arrays:
 def _require_finite(arrays: Arrays, where: str) -> None:
     __tracebackhide__ = True
     for name, value in arrays.items():
-        may_be_mask = name.kind in (Kind.OUTPUT, Kind.BUFFER)
+        may_be_mask = name.kind in (Kind.OUTPUT, Kind.BUFFER, Kind.WRITTEN)
         if np.isnan(value).any() or (np.isinf(value).any() and not may_be_mask):
             raise AssertionError(f"{name} holds NaN or an infinity {where}")
 
@@ -169,13 +178,17 @@ def _compare(modes: Modes, passes: Sequence[Pass]) -> _Comparison:
                 key: arrays.get(key, x) if key.kind is Kind.UPDATED else x
                 for key, x in plain.items()
             }
-        if arrays.keys() == plain.keys() and all(same_bits(x, plain[k]) for k, x in arrays.items()):
+        is_equal = arrays.keys() == plain.keys()
+        is_equal = is_equal and all(same_bits(x, plain[key]) for key, x in arrays.items())
+        if is_equal and repr(graph.numbers) == repr(eager.numbers):
             found.equal_tensors += sum(key.kind is not Kind.INCOMING for key in arrays)
             continue
         one = OnePass(before, step, arrays, None, modes.graph_narrows_to)
         judged = one.findings()
+        _add_numbers(judged, graph.numbers, eager.numbers, is_equal)
         kept = {key: arrays[key] for key in judged.undecided if key in arrays}
-        found.differing.append(_Differing(step, judged, kept, one.is_blunt))
+        numbers = [Label(Kind.OUTPUT, name) for name in (*graph.numbers, *eager.numbers)]
+        found.differing.append(_Differing(step, judged, kept, one.is_blunt, numbers))
         if judged.faults:
             break
         if not judged.suspected:
@@ -183,8 +196,28 @@ def _compare(modes: Modes, passes: Sequence[Pass]) -> _Comparison:
     return found
 
 
-def _compare_layers(modes: Modes, passes: Sequence[Pass], wanted: list[_Differing]) -> None:
+def _add_numbers(
+    found: Findings[Label], graph: Mapping[str, Any], eager: Mapping[str, Any], is_equal: bool
+) -> None:
+    """A Python number has no bound. Unless all tensors are equal, even a count may be rounding."""
+    for name in {**eager, **graph}:
+        key, ours, theirs = Label(Kind.OUTPUT, name), graph.get(name), eager.get(name)
+        if repr(ours) == repr(theirs) or key in found.faults:
+            continue
+        text = f"the graph gives {reprlib.repr(ours)}, and eager mode gives {reprlib.repr(theirs)}"
+        one, other = np.asarray(ours), np.asarray(theirs)
+        is_alike = (one.shape, one.dtype) == (other.shape, other.dtype)
+        if not is_alike or one.dtype.kind not in ("fc" if is_equal else "fcbi"):
+            found.faults[key] = [text]
+            continue
+        found.undecided[key] = f"{text}; a Python number has no bound, so return a tensor"
+        if not np.allclose(one, other, _FAR_NUMBER, 0, equal_nan=True):
+            found.suspected[key] = text
+
+
+def _compare_layers(modes: Modes, passes: Sequence[Pass], found: _Comparison) -> None:
     """Run the passes again with a tap at each layer, and judge every layer by itself."""
+    wanted, breaks = [x for x in found.differing if x.needs_layers], found.graph_breaks
     if not wanted:
         return
     eager, graph = modes.new_eager(), modes.new_graph(True)
@@ -195,7 +228,11 @@ def _compare_layers(modes: Modes, passes: Sequence[Pass], wanted: list[_Differin
         arrays = _run(graph, step, probes)
         if step is wanted[0].step:
             one = wanted.pop(0)
-            one.by_layer = OnePass(eager, step, arrays, probes, modes.graph_narrows_to).findings()
+            watched = OnePass(eager, step, arrays, probes, modes.graph_narrows_to)
+            one.by_layer = watched.findings()
+            named = [*one.by_layer.faults][:1] + [*one.by_layer.suspected][:1]
+            one.places = {key: watched.place_of(key) for key in named}
+            one.new_breaks = [x for x in graph.graph_breaks if x not in breaks]
             if one.by_layer.faults:
                 return
             one.settle(arrays)
@@ -222,7 +259,9 @@ def _report(modes: Modes, found: _Comparison, one: _Differing, note: str) -> str
     lines = [*lines]
     if whole and (shown := next(iter(whole))) != first:
         lines.append(f"with no layer watched, it shows in {shown}")
-    elif not by_layer:
+    elif not by_layer and first.kind is not Kind.WRITTEN and first not in one.numbers:
+        if one.new_breaks:
+            note = f"watching its layers broke the graph, so none is named: {one.new_breaks[0]}"
         lines.append(note or "no single layer is wrong when each is watched, which stops fusion")
     # The graph is built at the first step, from the state of that step.
     state = ", ".join(list(dict.fromkeys(found.changing_state))[:_MOST_LISTED])
@@ -230,16 +269,6 @@ def _report(modes: Modes, found: _Comparison, one: _Differing, note: str) -> str
         lines.append(f"the model changes {state} as it runs, which a graph may have frozen")
     lines += [f"graph break: {reason}" for reason in found.graph_breaks]
     headline = f"{modes.graph} differs from {modes.eager} {one.step.when}, first in"
-    return "\n  ".join([f"{headline} {_place(first)}. This is not rounding.", *lines])
-
-
-def _place(label: Label) -> str:
-    """A wrong value at a tap was made by the code before it, and a gradient by the code after."""
-    if label.kind is Kind.TAPPED and label.name.startswith(INPUT_OF):
-        owner = label.name.removeprefix(INPUT_OF).partition(" (")[0].rpartition(".")[0]
-        return f"the forward pass of {f'layer {owner}' if owner else 'the model'}, in {label}"
-    if label.kind is not Kind.TAPPED_GRADIENT:
-        return str(label)
-    layer = label.name.removeprefix(INPUT_OF).removeprefix(OUTPUT_OF).partition(" (")[0]
-    owner = layer if label.name.startswith(INPUT_OF) else layer.rpartition(".")[0]
-    return f"the backward pass of {f'layer {owner}' if owner else 'the model'}, in {label}"
+    return "\n  ".join(
+        [f"{headline} {one.places.get(first, first)}. This is not rounding.", *lines]
+    )

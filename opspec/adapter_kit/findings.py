@@ -7,6 +7,7 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from opspec.graph.judging import Judged
+from opspec.graph.recomputing import ordinary
 from opspec.graph.wording import fault_lines
 from opspec.spec.distances import distance, norm, same_bits
 from opspec.spec.dtypes import FLOATS, FORMATS, Array, widen
@@ -20,6 +21,9 @@ ZEROS_PASS = f"all zeros would pass; {_MORE_TELLING}"
 _MARGIN = 1024
 # One flipped ReLU moves a gradient by percents.
 _KINK = 1 / 16
+# An element with no bound is astray if it is off by so many times the other side's error, plus
+# half of itself or this share of the tensor's ordinary elements.
+_ASTRAY, _ASTRAY_SHARE = 4, 1 / 16
 
 
 class Sides(NamedTuple):
@@ -65,7 +69,7 @@ class Findings(Generic[K]):
         if tested and not is_astray and not (blind and tested.is_wrong):
             if tested.is_wrong:
                 self.faults[key] = fault_lines(tested)
-            elif reason := _why_vague(tested, is_gradient):
+            elif reason := _why_vague(tested, is_gradient) or _why_astray(tested, sides.plain):
                 self.undecided[key] = reason
             else:
                 self.shares[key] = tested.share
@@ -136,6 +140,26 @@ def _why_vague(judged: Judged, is_gradient: bool) -> str | None:
     is_exact = not judged.expected.bound.any()
     is_vague = judged.passes_zeros and not is_exact and not (is_gradient and judged.is_nought)
     return ZEROS_PASS if is_vague else None
+
+
+def _why_astray(judged: Judged, plain: Array) -> str | None:
+    """Anything is within no bound, but what is far from both other results must not pass."""
+    if judged.expected.dtype not in FLOATS or not judged.has_free_elements:
+        return None
+    exact, got, other = judged.expected.value, widen(judged.actual), widen(plain)
+    with np.errstate(all="ignore"):
+        allowed = np.maximum(np.abs(exact) / 2, _ASTRAY_SHARE * ordinary(exact))
+        allowed = allowed + _ASTRAY * np.abs(other - exact)
+        is_near = np.abs(got - exact) <= allowed
+    astray = np.isinf(judged.expected.bound) & np.isfinite(allowed) & ~is_near
+    if not astray.any():
+        return None
+    first = tuple(map(int, np.argwhere(astray)[0]))
+    return (
+        f"{np.count_nonzero(astray):,} of {astray.size:,} elements have no bound, as near a pole "
+        f"or an overflow, and are far off; at {list(first)} it is {got[first]:.9g} for "
+        f"{exact[first]:.9g}"
+    )
 
 
 def _is_outside_of(judged: Judged, centre: Array) -> bool:

@@ -3,13 +3,17 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from opspec.adapter_kit.arguments import Function
 from opspec.adapter_kit.findings import ZEROS_PASS, Findings, Sides, with_spelled_gradients
 from opspec.adapter_kit.runs import Runs, Trial, gradient_of
+from opspec.graph.carry import gap
 from opspec.graph.judging import Judged
+from opspec.graph.recomputing import ordinary
 from opspec.graph.symbols import Symbol
 from opspec.spec.distances import distance
-from opspec.spec.dtypes import FORMATS, HALVES
+from opspec.spec.dtypes import FORMATS, HALVES, widen
 from opspec.spec.rounding import ROUNDS_ONCE
 from opspec.trace import Trace
 from opspec.trace.bounded import Bounded
@@ -24,6 +28,8 @@ _HALF_ROUNDINGS, _FLOAT32_ROUNDINGS = 4, 256
 _FEWEST = 16
 # A tensor with so many elements that is so many times further off than the reference is suspect.
 _MANY, _FURTHER = 256, 3
+# Another formula may err by so many roundings of a tensor's ordinary elements, in any element.
+_OTHER_FORMULA = 8
 
 
 class _Held(NamedTuple):
@@ -134,6 +140,12 @@ class Reference(Runs):
             is_bounded = name in fused and fused[name].is_wrong and name not in blind
             if name in found.faults and is_bounded:
                 found.faults[name].append(self._nearer(fused[name], plain[name]))
+                if _is_as_near(fused[name], plain[name]):
+                    found.faults[name].append(
+                        f"each is off by under {_OTHER_FORMULA} roundings of the tensor's larger "
+                        f"elements, so {tested} may only take steps that lose a small one's "
+                        f"digits; to allow that, give {reference} those steps"
+                    )
         self._confirm(trial, found)
         for name in [x for x in found.shares if x in fused and x not in blind]:
             if _is_doubtful(fused[name], plain[name]):
@@ -159,10 +171,10 @@ class Reference(Runs):
         """Rounding shrinks with the type, so a difference that stays in float64 is none."""
         wide = self.widened(trial.kernel) if found.suspected else {}
         for name in [x for x in found.suspected if x in wide]:
-            gap = distance(trial.arrays[name], self.arrays[name])
+            apart = distance(trial.arrays[name], self.arrays[name])
             is_wider = wide[name].dtype != trial.arrays[name].dtype
             has_more_digits = is_wider and (wide[name].astype("float32") != wide[name]).any()
-            if has_more_digits and 2 * distance(wide[name], self.in_float64[name]) > gap:
+            if has_more_digits and 2 * distance(wide[name], self.in_float64[name]) > apart:
                 del found.undecided[name]
                 text = found.suspected.pop(name)
                 found.faults[name] = [f"no bound covers it, but {text}, and as far in float64"]
@@ -174,6 +186,18 @@ class Reference(Runs):
         if small == large:
             text = f"both are as near to float64: off by {small:.2g} of the norm"
         return text + f"; {self.titles[1]} is outside the bound too" * plain.is_wrong
+
+
+def _is_as_near(fused: Judged, plain: Judged) -> bool:
+    """A wrong tensor that is about as accurate as the reference on the whole, as from an FFT."""
+    number, value = FORMATS.get(fused.expected.dtype), fused.expected.value
+    if not number or plain.is_wrong:
+        return False
+    if not 0 < fused.distance <= _FURTHER * max(plain.distance, number.u):
+        return False
+    with np.errstate(all="ignore"):
+        errors = gap(widen(fused.actual), value)[fused.shares > 1]
+    return bool(errors.size and errors.max() <= _OTHER_FORMULA * number.u * ordinary(value))
 
 
 def _is_doubtful(fused: Judged, plain: Judged) -> bool:

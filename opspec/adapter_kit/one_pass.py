@@ -1,12 +1,13 @@
 """Judge one pass of a graph mode by the bound that is propagated through the eager pass."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from opspec.adapter_kit.blame import place_of
 from opspec.adapter_kit.findings import Findings, Sides, with_spelled_gradients
 from opspec.adapter_kit.replica import Arrays, Kind, Label, Pass, Replica
 from opspec.graph.judging import Judged
@@ -15,10 +16,11 @@ from opspec.spec.distances import same_bits
 from opspec.spec.dtypes import FORMATS, HALVES
 from opspec.spec.op import describe
 from opspec.trace.bounded import Bounded
-from opspec.trace.calls import INPUT, OUTPUT, PARAMETER
+from opspec.trace.calls import INPUT, OUTPUT, PARAMETER, Node
 from opspec.trace.program import Program
 
-_FORWARD = (Kind.TAPPED, Kind.OUTPUT, Kind.BUFFER)
+_ENDS = (Kind.OUTPUT, Kind.BUFFER, Kind.WRITTEN)
+_FORWARD = (Kind.TAPPED, *_ENDS)
 _BACKWARD = (Kind.TAPPED_GRADIENT, Kind.GRADIENT)
 TAPS = (Kind.TAPPED, Kind.TAPPED_GRADIENT)
 # Correct modes are about as far from the exact result. This only decides where to look closer.
@@ -42,8 +44,9 @@ class OnePass:
         self._cuts: Arrays = {}
         eager = self._rerun(self._copy())
         given = {key: x for key, x in graph.items() if key.kind in (*_FORWARD, *_BACKWARD)}
-        if odd := _taps_of_one_mode(eager, given):
-            self._probes = {name: x for name, x in probes.items() if _place(name) not in odd}
+        self._odd = _taps_of_one_mode(eager, given)
+        if self._odd:
+            self._probes = {name: x for name, x in probes.items() if _place(name) not in self._odd}
         self._eager, self._graph = self._common(eager), self._common(given)
         # One mode may give zeros for a gradient that the other never reaches.
         _fill(self._eager, like=self._graph)
@@ -53,6 +56,7 @@ class OnePass:
                 self._graph[key] = x.astype(self._eager[key].dtype)
         # Whether a fault may hide within the bound of the whole pass.
         self.is_blunt = False
+        self._nodes: Sequence[Node] = ()
 
     def findings(self) -> Findings[Label]:
         if misfits := self._misfits():
@@ -64,12 +68,20 @@ class OnePass:
             self._eager = {key: eager[key] for key in self._eager}
         return with_spelled_gradients(lambda spells: [self._attempt(spells)])[0]
 
+    def place_of(self, label: Label) -> str:
+        """Where a tensor was made, in words. Call `findings` first."""
+        if label.kind not in TAPS:
+            return str(label)
+        return place_of(label, self._nodes, list(self._probes), self._odd)
+
     def _attempt(self, spells_gradients: bool) -> Findings[Label]:
         found: Findings[Label] = Findings()
         same = [key for key, x in self._eager.items() if same_bits(x, self._graph[key])]
         found.shares = dict.fromkeys(same, 0.0)
-        trace = self._copy().record(self._step, self._probes, spells_gradients)
+        written = [key.name for key in self._eager if key.kind is Kind.WRITTEN]
+        trace = self._copy().record(self._step, self._probes, spells_gradients, written)
         self._program, self._accuracy = Program.of(trace), trace._summary.accuracy
+        self._nodes = self._program.nodes
         self.is_blunt = any(x.dtype in HALVES for x in self._program.links) or bool(self._half)
         if len(same) == len(self._eager):
             return found
@@ -92,6 +104,9 @@ class OnePass:
         return is_outside and (wide is None or not replace(eager, actual=wide).is_wrong)
 
     def _common(self, arrays: Arrays) -> Arrays:
+        """A tapped layer gets a copy of its input, so what it writes there is lost."""
+        if self._probes is not None:
+            arrays = {k: x for k, x in arrays.items() if k.kind is not Kind.WRITTEN}
         return {k: x for k, x in arrays.items() if k.kind not in TAPS or k.name in self._probes}
 
     @cached_property
@@ -114,11 +129,12 @@ class OnePass:
     def _misfits(self) -> dict[Label, list[str]]:
         def form(arrays: Arrays, key: Label) -> str:
             info = describe(arrays.get(key))
-            return f"{info.dtype}{list(info.shape)}" if info else "nothing"
+            text = f"{info.dtype}{list(info.shape)}" if info else "nothing"
+            return f"writes {text} to it" if key.kind is Kind.WRITTEN else f"gives {text}"
 
         forms = {k: (form(self._graph, k), form(self._eager, k)) for k in self._eager | self._graph}
         return {
-            key: [f"the graph gives {graph}, and eager mode gives {eager}"]
+            key: [f"the graph {graph}, and eager mode {eager}"]
             for key, (graph, eager) in forms.items()
             if graph != eager
         }
@@ -127,7 +143,7 @@ class OnePass:
         """At each tap, the graph goes on from the first side's values and gradients."""
         program, arrays = self._program, sides[0]
         outputs = {node.name: x for node, x in program.of_kind(OUTPUT).items()}
-        ends = [key for key in self._eager if key.kind in (Kind.OUTPUT, Kind.BUFFER)]
+        ends = [key for key in self._eager if key.kind in _ENDS]
         results = {key: outputs[str(n)] for n, key in enumerate(ends) if str(n) in outputs}
         gradients = {
             Label(Kind.GRADIENT, node.name.removeprefix("model.")): x

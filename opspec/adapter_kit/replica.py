@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import Enum
 from typing import Any, NamedTuple, Self, TypeVar
 
+from opspec.adapter_kit.arguments import as_number, differ
 from opspec.runtime.frameworks import framework_of
 from opspec.spec.dtypes import Array
 from opspec.trace import Trace
@@ -18,6 +19,7 @@ class Kind(Enum):
     TAPPED = ""
     OUTPUT = "the model's output"
     BUFFER = "the buffer"
+    WRITTEN = "the overwritten input"
     LOSS = "the loss"
     INCOMING = "the loss's gradient for the output"
     TAPPED_GRADIENT = "the gradient at"
@@ -50,10 +52,12 @@ class Replica(ABC):
 
     # Why the compiler left parts of the model to eager mode.
     graph_breaks: Sequence[str] = ()
+    # The Python numbers, strings and NumPy arrays among the last outputs, by their paths.
+    numbers: Mapping[str, Any] = {}
 
     @abstractmethod
     def forward(self, step: Pass, probes: Any = None, cuts: Arrays | None = None) -> Arrays:
-        """What the taps saw, the outputs and the buffers.
+        """What the taps saw, the outputs, the buffers and the inputs that it overwrote.
 
         With `cuts`, each tap hands on its array there, and not what it saw.
         """
@@ -86,9 +90,11 @@ class Replica(ABC):
         """Run a tapped replica, and return zeros like each tensor that passes a tap, by name."""
 
     @abstractmethod
-    def record(self, step: Pass, probes: Any = None, spells_gradients: bool = False) -> Trace:
+    def record(
+        self, step: Pass, probes: Any, spells_gradients: bool, written: Sequence[str]
+    ) -> Trace:
         """A forward pass of `model.<layer>`. The probes are its inputs "1.0", "1.1" and so on,
-        and its outputs are the model's, and then the buffers."""
+        and its outputs are the model's, the buffers, and then the `written` inputs."""
 
     @abstractmethod
     def layers(self) -> Iterable[tuple[str, object]]: ...
@@ -154,6 +160,18 @@ def tensors_in(tree: Any) -> dict[str, Any]:
     return {
         x.name: x.value for x in leaves_of(tree) if framework_of(x.value) not in (None, "numpy")
     }
+
+
+def numbers_in(tree: Any) -> dict[str, Any]:
+    """By their paths. Those that an object keeps are its settings, and no results."""
+    plain = (x for x in leaves_of(tree, by_key=True) if not x.in_object)
+    return {x.name: number for x in plain if (number := as_number(x.value)) is not None}
+
+
+def overwritten(inputs: Any, before: Any) -> dict[Label, Any]:
+    """The tensors of `inputs` that are not those of a copy from `before` the model ran."""
+    old, new = tensors_in(before), tensors_in(inputs).items()
+    return labelled(Kind.WRITTEN, [(k, x) for k, x in new if k not in old or differ(x, old[k])])
 
 
 def with_tensors(tree: Any, change: Callable[[Any], Any]) -> Any:

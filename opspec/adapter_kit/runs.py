@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opspec.adapter_kit.arguments import Function, differ, is_tensor, tensors_of
+from opspec.adapter_kit.arguments import Function, as_number, differ, is_tensor, tensors_of
 from opspec.runtime.functions import Flat, Run
+from opspec.spec.distances import same_bits
 from opspec.spec.dtypes import Array, round_to
 from opspec.trace import Trace
 from opspec.trace.aliases import memory_of
@@ -25,6 +26,8 @@ class Trial(NamedTuple):
     unfollowed: Sequence[str] = ()
     # The Python floats among its results that are not the reference's.
     other_numbers: Sequence[str] = ()
+    # The tensors in which its backward pass leaves a gradient, and the reference's does not.
+    reused: Sequence[str] = ()
 
 
 @dataclass
@@ -51,10 +54,17 @@ class Runs:
         self.outputs, self._numbers = returned.names, returned.numbers
         if not self.outputs:
             raise TypeError(f"{titles[1]} returns no tensor, and changes none of its inputs")
-        self.arrays = self._arrays(run)
+        self.arrays, self._written_backward = self._arrays(run), set(self._written_by(run))
 
-    def tried(self, kernel: Function) -> Trial:
-        (tested, plain), (returned, run) = self.titles, self._run(kernel, self._tensors)
+    @property
+    def has_strided_gradients(self) -> bool:
+        """Whether a `strided` trial would be another one."""
+        return self._functions.keeps_strides and any(x.size > 1 for x in self.grads.values())
+
+    def tried(self, kernel: Function, strided: bool = False) -> Trial:
+        """If `strided`, the incoming gradients have the same elements, and are not contiguous."""
+        tested, plain = self.titles
+        returned, run = self._run(kernel, self._tensors, strided=strided)
         names = returned.names
         if names != self.outputs and not len(names) == len(self.outputs) == 1:
             forms = {"the results": [", ".join(x) or "no tensor" for x in (names, self.outputs)]}
@@ -63,10 +73,12 @@ class Runs:
             forms = {name: [_form(y), _form(self.arrays[name])] for name, y in pairs}
         floats = []
         for name, number in self._numbers.items():
-            if not isinstance(number, float):
-                forms[name] = [repr(returned.numbers.get(name)), repr(number)]
-            elif repr(returned.numbers.get(name)) != repr(number):
+            if repr(other := returned.numbers.get(name)) == repr(number):
+                continue
+            if np.asarray(number).dtype.kind in "fc":
                 floats.append(name)
+            else:
+                forms[name] = [repr(other), repr(number)]
         misfits = {
             name: [f"{tested} gives {ours}, and {plain} gives {theirs}"]
             for name, (ours, theirs) in forms.items()
@@ -77,11 +89,21 @@ class Runs:
                 f"{tested} overwrites it, and {plain} does not; if that is meant, let it work on "
                 "a clone"
             ]
+        written = {} if misfits else self._written_by(run)
+        reused = [name for name in written if name not in self._written_backward]
+        for name in reused:
+            left = written[name].ravel()
+            if not any(same_bits(left, x.ravel()) for x in (run.gradients or {}).values()):
+                misfits[name] = [
+                    f"the backward pass of {tested} overwrites it, and that of {plain} does not; "
+                    "let it work on a clone"
+                ]
         if misfits:
             return Trial(kernel, {}, misfits)
         followed = dict(zip(self.outputs, run.followed, strict=True))
         arrays = {name: x for name, x in self._arrays(run).items() if name in self.arrays}
-        return Trial(kernel, arrays, {}, [x for x in self.grads if not followed[x]], floats)
+        unfollowed = [x for x in self.grads if not followed[x]]
+        return Trial(kernel, arrays, {}, unfollowed, floats, reused)
 
     @cached_property
     def in_float64(self) -> dict[str, Array]:
@@ -100,7 +122,7 @@ class Runs:
         return self._functions.record(flat, self._tensors, spells_gradients)
 
     def _run(
-        self, function: Function, tensors: Sequence[Any], draws: bool = False
+        self, function: Function, tensors: Sequence[Any], draws: bool = False, strided: bool = False
     ) -> tuple[_Returned, Run]:
         """The first run `draws` the incoming gradients."""
         returned = _Returned()
@@ -110,7 +132,10 @@ class Runs:
             if draws:
                 self.grads[names[number]] = _drawn_like(y, number)
             grad = self.grads.get(names[number] if draws or len(names) > 1 else self.outputs[0])
-            return None if grad is None or grad.shape != y.shape else round_to(grad, y.dtype.name)
+            if grad is None or grad.shape != y.shape:
+                return None
+            grad = round_to(grad, y.dtype.name)
+            return _strided(grad) if strided else grad
 
         return returned, self._functions.run(self._flat(function, returned), tensors, seed)
 
@@ -128,8 +153,8 @@ class Runs:
                 name = f"output {path}" if path else "the output"
                 if is_tensor(value):
                     outputs[name] = value
-                elif isinstance(value, (int, float, str)) and not in_object:
-                    returned.numbers[name] = value
+                elif not in_object and (number := as_number(value)) is not None:
+                    returned.numbers[name] = number
             outputs |= {f"the updated {name}": named[name] for name in self._written}
             returned.names = list(outputs)
             if returned.spoiled is None:
@@ -138,6 +163,13 @@ class Runs:
             return list(outputs.values())
 
         return flat
+
+    def _written_by(self, run: Run) -> dict[str, Array]:
+        """The tensors that a backward pass overwrote."""
+        names = list(self.named)
+        found = {f"the input {names[n]}": x for n, x in run.written_inputs.items()}
+        seeds = run.written_seeds.items()
+        return found | {f"the incoming gradient of {self.outputs[n]}": x for n, x in seeds}
 
     def _arrays(self, run: Run) -> dict[str, Array]:
         names, gradients = list(self.named), (self.grads and run.gradients) or {}
@@ -157,7 +189,16 @@ def _block(tensor: Any) -> int | None:
 def _drawn_like(y: Array, seed: int) -> Array:
     """Never near 0, which would hide that element's share of the gradient."""
     draws = np.random.default_rng(seed).standard_normal(y.shape, np.float32)
-    return round_to(draws + np.copysign(np.float32(0.25), draws), y.dtype.name)
+    draws = draws + np.copysign(np.float32(0.25), draws)
+    # A lone one is negative, as a kernel for a loss may count on the usual sign.
+    return round_to(-np.abs(draws) if y.size == 1 else draws, y.dtype.name)
+
+
+def _strided(array: Array) -> Array:
+    """Transposed in memory, or else with gaps. A kernel that ignores that stays within it."""
+    if sum(size > 1 for size in array.shape) > 1:
+        return np.asfortranarray(array)
+    return np.stack([array, -array], -1)[..., 0] if array.size > 1 else array
 
 
 def _form(array: Array) -> str:

@@ -34,10 +34,9 @@ POSITIONS = _names("argmax argmin top_indices")
 TIED = _names("maximum minimum clip abs")
 # Pointwise, with a slope that jumps.
 KINKED = TIED | _names("relu leaky_relu elu hswish hardsigmoid")
+TO_WHOLE = _names("floor ceil round trunc")
 # Pointwise, with a value that jumps.
-_STEPPED = _names(
-    "less less_equal equal not_equal sign floor ceil round trunc floor_div trunc_div mod fmod"
-)
+_STEPPED = TO_WHOLE | _names("less less_equal equal not_equal sign floor_div trunc_div mod fmod")
 # Pointwise, and turning only within so far of 0. Elsewhere value and slope are monotone.
 TURNING = dict.fromkeys(_names("sigmoid tanh gelu silu erf erfc atan asinh"), 4.0)
 TURNING |= dict.fromkeys(_names("hswish hardsigmoid"), 3.0)

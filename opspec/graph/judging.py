@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +11,7 @@ from opspec.expected import Expected, with_last_rounding
 from opspec.graph.averages import Averages
 from opspec.graph.carry import gap
 from opspec.graph.propagate import REPLAYS, Propagation
+from opspec.graph.ranks import ruled_out
 from opspec.graph.replay import Graph
 from opspec.spec.dtypes import FLOATS, FORMATS, HALVES, Array, widen
 from opspec.spec.rounding import Precision
@@ -103,6 +104,7 @@ def judge(
         judging.sharpen(found, min(affordable, _MOST_REPLAYS))
     elif not judging.u and affordable >= _FEWEST_REPLAYS:
         judging.add_averages(found)
+    judging.narrow_ties(found)
     return found
 
 
@@ -177,6 +179,17 @@ class _Judging:
             self._replay()
         for side, number, x in far:
             found[side][number] = Judged(x.expected, x.actual, self._averages[number])
+
+    def narrow_ties(self, found: list[list[Judged | None]]) -> None:
+        """An index that is in doubt may be one of its rivals, and not just any number."""
+        propagation = self._propagation
+        for side in found:
+            for number, result in enumerate(propagation.graph.results):
+                if not (x := side[number]) or result.dtype in FLOATS or not x.has_free_elements:
+                    continue
+                if (wrong := ruled_out(result, propagation.found, x.actual)) is not None:
+                    bound = np.where(wrong, 0.0, x.expected.bound)
+                    side[number] = Judged(replace(x.expected, bound=bound), x.actual)
 
     def _replay(self) -> None:
         for average, array in zip(self._averages, self._propagation.replay(), strict=True):

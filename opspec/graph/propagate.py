@@ -92,12 +92,12 @@ class Propagation:
         if graph.wanted and is_recurrence(graph.calls):
             for x, tensor in zip(graph.wanted, self.tensors[len(graph.results) :], strict=True):
                 tensor.floor = of_scans(tensor.value, x.dtype)
-        self._found, self._pool = survey.found, pool_for(graph)
+        self.found, self._pool = survey.found, pool_for(graph)
         self._next: Replayed | None = None
 
     def replay(self) -> list[Array]:
         first, second = (
-            NoisyReplay(self.graph, self._found, self._pool, self.done + n).run for n in (1, 2)
+            NoisyReplay(self.graph, self.found, self._pool, self.done + n).run for n in (1, 2)
         )
         replayed, self._next = self._next, None
         if replayed is None and self.graph.largest >= LARGE:

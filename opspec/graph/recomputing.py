@@ -42,7 +42,7 @@ def of_tails(calls: Sequence[Symbol], value: Array, dtype: str) -> float:
     """
     if dtype not in FORMATS or not value.size or _SATURATING.isdisjoint(map(name_of, calls)):
         return 0.0
-    return _TAIL_ROUNDINGS * FORMATS[summing_dtype(dtype)].u * min(_ordinary(value), _LARGEST_SCALE)
+    return _TAIL_ROUNDINGS * FORMATS[summing_dtype(dtype)].u * min(ordinary(value), _LARGEST_SCALE)
 
 
 def is_recurrence(calls: Sequence[Symbol]) -> bool:
@@ -66,10 +66,11 @@ def of_scans(gradient: Array, dtype: str) -> float:
     Where both sums cancel, it then errs by some roundings of the tensor's ordinary elements.
     """
     own, single = FORMATS[dtype].u, FORMATS[summing_dtype(dtype)].u
-    return max(_SCAN_ROUNDINGS * own, _TAIL_ROUNDINGS * single) * _ordinary(gradient)
+    return max(_SCAN_ROUNDINGS * own, _TAIL_ROUNDINGS * single) * ordinary(gradient)
 
 
-def _ordinary(value: Array) -> float:
+def ordinary(value: Array) -> float:
+    """The ninth decile of the magnitudes."""
     sample = magnitude(value.flat[:: value.size // _SAMPLE | 1])
     return float(np.quantile(sample, 0.9)) if sample.size else 0.0
 

@@ -209,7 +209,8 @@ class Survey(Replay):
     def _radii_of(self, node: Symbol, operands: Operands) -> Radii:
         """Arithmetic may be rearranged, which amounts to moving the inputs that it reads."""
         radii = [x and self.radii[x] for x in node.inputs]
-        if not behaviour.rounds(node) or not behaviour.is_followed(node):
+        is_arithmetic = behaviour.rounds(node) and behaviour.name_of(node) not in behaviour.TO_WHOLE
+        if not is_arithmetic or not behaviour.is_followed(node):
             return radii
         return [
             plus(radius, _input_move(x, array)) if x and x in self._verbatim else radius

@@ -1,7 +1,7 @@
 """How a framework runs, differentiates and records a plain function of its tensors."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -23,10 +23,17 @@ class Run(NamedTuple):
     followed: list[bool]
     # By position, for each input that needs one. None for the whole if there is no derivative.
     gradients: dict[int, Array] | None
+    # What the backward pass left in each input, and in each output's incoming gradient, that it
+    # overwrote. Both are by position.
+    written_inputs: Mapping[int, Array] = {}
+    written_seeds: Mapping[int, Array] = {}
 
 
 class Functions(ABC):
     """Each method works on copies of the inputs."""
+
+    # Whether an incoming gradient reaches a kernel with the strides of its array.
+    keeps_strides = False
 
     @abstractmethod
     def run(self, function: Flat, inputs: Sequence[Any], seeds: Seeds) -> Run: ...

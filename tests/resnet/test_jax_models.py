@@ -49,6 +49,13 @@ def test_a_fault_under_jit_alone_fails(change, place):
         assert_modes_agree(compiled_only(change), WEIGHTS, X)
 
 
+def test_numbers_and_numpys_arrays_among_the_results_are_no_difference():
+    def function(x):
+        return jax.nn.softmax(jax.nn.gelu(x / 3)), len(x), 0.5, np.arange(3.0)
+
+    assert assert_modes_agree(function, X, strict=True).tensors == 5
+
+
 def test_nan_in_both_modes_fails():
     with pytest.raises(AssertionError, match="NaN"):
         assert_modes_agree(jnp.log, X)

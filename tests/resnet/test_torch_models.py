@@ -6,6 +6,7 @@ import warnings
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 from opspec_torch import assert_modes_agree
 
@@ -222,6 +223,71 @@ def test_a_layer_that_only_one_mode_calls_is_no_fault_and_its_parents_code_is_na
     layer.factor = 1.001
     with pytest.raises(AssertionError, match="the forward pass of layer 1, in the input of"):
         one_step(layer, mode="export")
+
+
+class Unpacks(nn.Module):
+    def __init__(self, inner):
+        super().__init__()
+        self.inner, self.steps = inner, nn.ModuleList([nn.Tanh()])
+
+    def forward(self, x):
+        return self.steps[0](self.inner(x)["h"])
+
+
+@pytest.mark.parametrize(
+    ("graph", "place"),
+    [
+        (lambda x: x.sin() * 1.01, "forward pass of layer 1 or layer 1.inner, in the input"),
+        (lambda x: x.sin() + x - x.detach(), "backward pass of layer 1.inner"),
+    ],
+)
+def test_a_layer_that_returns_a_dict_is_named_and_a_list_of_layers_is_not(graph, place):
+    inner = Applies(lambda x: {"h": x.sin()}, lambda x: {"h": graph(x)})
+    with pytest.raises(AssertionError, match=f"first in the {place}"):
+        one_step(Unpacks(inner), mode="export")
+
+
+def test_a_graph_break_that_the_taps_cause_is_not_taken_for_a_lack_of_fusion():
+    class Checkpointed(nn.Sequential):
+        def forward(self, x):
+            return checkpoint(self[0], x, use_reentrant=False)
+
+    with pytest.raises(AssertionError, match="watching its layers broke the graph"):
+        one_step(Checkpointed(Applies(torch.sin, torch.tanh)))
+
+
+@pytest.mark.parametrize(
+    ("row", "words"), [(0, None), (1, "16 of 16 elements"), (None, "the graph writes nothing")]
+)
+def test_an_input_that_the_model_overwrites_is_judged(row, words):
+    class Caches(nn.Module):
+        def forward(self, x, cache):
+            if not torch.compiler.is_compiling():
+                cache[0] = x * (1 / 3)
+            elif row is not None:
+                cache[row] = x / 3
+            return x.tanh()
+
+    data = [{"x": torch.linspace(1, 2, 8), "cache": torch.zeros(2, 8)}]
+    if not words:
+        assert assert_modes_agree(Caches(), None, None, data, mode="export").tensors == 2
+        return
+    with pytest.raises(AssertionError, match=f"the overwritten input cache.*\n  {words}"):
+        assert_modes_agree(Caches(), None, None, data, mode="export")
+
+
+def test_python_numbers_among_the_outputs_count():
+    def agreement(eager, graph):
+        model = Applies(lambda x: (x.tanh(), eager), lambda x: (x.tanh(), graph))
+        return assert_modes_agree(model, None, None, [torch.ones(2)], mode="export")
+
+    assert agreement(0.5, 0.5).check == "bit for bit"
+    with pytest.warns(UserWarning, match="a Python number has no bound"):
+        assert agreement(0.5, 0.5000001).undecided == ("the model's output 1",)
+    with pytest.raises(AssertionError, match=r"^undecided: export is far"):
+        agreement(0.5, 0.75)
+    with pytest.raises(AssertionError, match=r"not rounding.\n  the graph gives 3, and eager"):
+        agreement(4, 3)
 
 
 def test_layers_settle_a_tensor_that_the_whole_leaves_open_and_are_judged_in_eval_mode_too():

@@ -38,14 +38,18 @@ def assert_modes_agree(
         leaves = enumerate(jax.tree.leaves(given))
         return compiled({number: x for number, x in leaves if isinstance(x, jax.Array)})
 
+    def with_arrays(*given: Any) -> Any:
+        """`jit` turns each number and NumPy array among the results into an array of its own."""
+        return jax.tree.map(jnp.asarray, function(*given))
+
     @wraps(function, updated=())
     def op_by_op(*given: Any) -> Any:
         with jax.disable_jit():  # parts of the function may be compiled
-            return function(*given)
+            return with_arrays(*given)
 
     if jax.config.values["jax_disable_jit"]:
         raise AssertionError("jit would run the function op by op: is jax_disable_jit set?")
-    plain = Reference(op_by_op, args, ("jit", "op by op"), recorded=function)
+    plain = Reference(op_by_op, args, ("jit", "op by op"), recorded=with_arrays)
     for name, array in plain.arrays.items():
         if np.isnan(array).any():
             raise AssertionError(f"{name} holds NaN, op by op")

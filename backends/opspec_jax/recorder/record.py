@@ -47,6 +47,8 @@ def record(
             for x in staged.leaves
         ]
         results = Interpreter(tape).run(jaxpr, leaves, Place())
+        # A literal has no elements in the trace until a step reads it.
+        results = [x if x.symbol or x.number is None else tape.constant(x.array) for x in results]
         outputs = dict(zip(staged.outputs, results, strict=True))
         nodes = {
             name: transcript.output(symbol, name, value.followed)

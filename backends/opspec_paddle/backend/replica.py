@@ -3,7 +3,7 @@
 import copy
 import importlib
 import inspect
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
@@ -21,6 +21,8 @@ from opspec.adapter_kit.replica import (
     Replica,
     Taps,
     labelled,
+    numbers_in,
+    overwritten,
     tensors_in,
     with_tensors,
 )
@@ -82,16 +84,18 @@ class PaddleReplica(Replica):
         self._taps.cuts = bool(cuts)
         autocasts = self._compiler and self._compiler.autocasts
         with self._prepared(step, probes) as inputs, _paired() if autocasts else nullcontext():
+            before = self._inputs_of(step)
             for key, array in (cuts or {}).items():
                 probe = self._probes[key.name]
                 probe.set_value(Backend().from_numpy(array).astype(probe.dtype))
             self._outputs, seen = self._entry(inputs, self._probes)
-        self._cut = seen if cuts else {}
+        self._cut, self.numbers = seen if cuts else {}, numbers_in(self._outputs)
         if self._compiler and not ProgramTranslator().enable_to_static:
             raise AssertionError("to_static ran the model in dygraph: is enable_to_static off?")
         found = labelled(Kind.TAPPED, [(k, seen[k]) for k in (*self._probes, *seen) if k in seen])
         found |= labelled(Kind.OUTPUT, tensors_in(self._outputs).items())
-        return _arrays(found | labelled(Kind.BUFFER, _buffers(self._model).items()))
+        found |= labelled(Kind.BUFFER, _buffers(self._model).items())
+        return _arrays(found | overwritten(inputs, before))
 
     def loss(self, step: Pass) -> Arrays:
         if self._loss_of is None:
@@ -155,14 +159,15 @@ class PaddleReplica(Replica):
         return probes
 
     def record(
-        self, step: Pass, probes: Probes | None = None, spells_gradients: bool = False
+        self, step: Pass, probes: Probes | None, spells_gradients: bool, written: Sequence[str]
     ) -> Trace:
         taps, names = self._taps, list(probes or ())
 
         class Recorded(paddle.nn.Layer):  # type: ignore[misc]
             def forward(self, inputs: Any, zeros: list[Tensor]) -> list[Tensor]:
                 outputs, _ = taps.around(self.model, inputs, dict(zip(names, zeros, strict=True)))
-                return [*tensors_in(outputs).values(), *_buffers(self.model).values()]
+                ends = [*tensors_in(outputs).values(), *_buffers(self.model).values()]
+                return ends + [tensors_in(inputs)[name] for name in written]
 
         entry = Recorded()
         entry.model = self._model
@@ -211,6 +216,9 @@ class PaddleReplica(Replica):
         twin.stop_gradient = tensor.stop_gradient
         return twin
 
+    def _inputs_of(self, step: Pass) -> Any:
+        return with_tensors(step.inputs, lambda x: self._copy(x.detach()))
+
     @contextmanager
     def _prepared(self, step: Pass, probes: Probes | None) -> Iterator[Any]:
         """Gives a copy of the inputs. A model in training keeps the layers that its user froze."""
@@ -219,7 +227,7 @@ class PaddleReplica(Replica):
         elif not self._model.training:
             self._entry.train()
         self._probes: Probes = tree_map(self._copy, probes or {})
-        inputs = with_tensors(step.inputs, lambda x: self._copy(x.detach()))
+        inputs = self._inputs_of(step)
         usual, enabled = paddle.get_default_dtype(), ProgramTranslator().enable_to_static
         paddle.set_default_dtype("float64" if self._in_float64 else usual)
         # Some of the model's functions may be decorated with `to_static`.

@@ -1,7 +1,7 @@
 """A private copy of a user's `Module`, which runs eagerly or as a graph."""
 
 import copy
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
@@ -18,6 +18,8 @@ from opspec.adapter_kit.replica import (
     Replica,
     Taps,
     labelled,
+    numbers_in,
+    overwritten,
     tensors_in,
     with_tensors,
 )
@@ -52,9 +54,12 @@ class _Entry(torch.nn.Module):
 
 
 class _Recorded(_Entry):
+    written: Sequence[str] = ()
+
     def forward(self, inputs: Any, probes: list[Tensor], names: list[str]) -> Any:  # type: ignore[override]
         outputs, _ = self.taps().around(self.model, inputs, dict(zip(names, probes, strict=True)))
-        return [*tensors_in(outputs).values(), *self.get_submodule("model").buffers()]
+        written = [tensors_in(inputs)[name] for name in self.written]
+        return [*tensors_in(outputs).values(), *self.get_submodule("model").buffers(), *written]
 
 
 class TorchReplica(Replica):
@@ -87,14 +92,16 @@ class TorchReplica(Replica):
     ) -> Arrays:
         self._taps.cuts = bool(cuts)
         with self._prepared(step, probes) as inputs:
+            before = self._inputs_of(step)
             for key, array in (cuts or {}).items():
                 self._probes[key.name].detach().copy_(Backend().from_numpy(array))
             run = self._graph if self._compiler else self._eagerly
             self._outputs, seen = run(step, inputs, self._probes)
-        self._cut = seen if cuts else {}
+        self._cut, self.numbers = seen if cuts else {}, numbers_in(self._outputs)
         found = labelled(Kind.TAPPED, seen.items())
         found |= labelled(Kind.OUTPUT, tensors_in(self._outputs).items())
-        return _arrays(found | labelled(Kind.BUFFER, self._model.named_buffers()))
+        found |= labelled(Kind.BUFFER, self._model.named_buffers())
+        return _arrays(found | overwritten(inputs, before))
 
     def loss(self, step: Pass) -> Arrays:
         if self._loss_of is None:
@@ -156,9 +163,10 @@ class TorchReplica(Replica):
         return {k: torch.zeros_like(x, requires_grad=x.requires_grad) for k, x in seen.items()}
 
     def record(
-        self, step: Pass, probes: Probes | None = None, spells_gradients: bool = False
+        self, step: Pass, probes: Probes | None, spells_gradients: bool, written: Sequence[str]
     ) -> Trace:
         entry = _Recorded(self._model, self._taps)
+        entry.written = written
         with (
             self._prepared(step, probes) as inputs,
             _no_compiler(),
@@ -178,13 +186,16 @@ class TorchReplica(Replica):
         dtype = torch.float64 if self._in_float64 and tensor.is_floating_point() else tensor.dtype
         return tensor.detach().to(dtype, copy=True).requires_grad_(tensor.requires_grad)
 
+    def _inputs_of(self, step: Pass) -> Any:
+        return with_tensors(step.inputs, lambda x: self._copy(x.detach()))
+
     @contextmanager
     def _prepared(self, step: Pass, probes: Probes | None) -> Iterator[Any]:
         """Gives a copy of the inputs. A model in training keeps the layers that its user froze."""
         if not step.training or not self._model.training:
             self._model.train(step.training)
         self._probes: Probes = with_tensors(probes or {}, self._copy)
-        inputs = with_tensors(step.inputs, lambda x: self._copy(x.detach()))
+        inputs = self._inputs_of(step)
         usual = torch.get_default_dtype()
         torch.set_default_dtype(torch.float64 if self._in_float64 else usual)
         torch.manual_seed(step.seed)
