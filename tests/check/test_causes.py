@@ -218,6 +218,42 @@ def test_squares_that_overflow_are_not_called_narrow_sums():
     assert ids(found) == ["squares-overflow"]
 
 
+def test_the_maximum_of_a_first_block_is_not_called_no_maximum():
+    class FirstBlock(Plain):
+        def shift(self, x, axis):
+            block = x[..., :1024] if axis == x.ndim - 1 else x
+            return x - block.max(axis, keepdims=True, initial=-np.inf)
+
+    found = groups(FirstBlock(), "log_softmax", strata=["large"], dtypes=["float32"])
+    assert found and "softmax-unshifted" not in ids(found)
+
+
+def test_a_maximum_from_a_low_number_is_not_called_one_from_zero():
+    class FromLow(Plain):
+        def shift(self, x, axis):
+            return x - x.max(axis, keepdims=True, initial=-1e30)
+
+    found = groups(FromLow(), "softmax", strata=["values"], dtypes=["float32"])
+    assert found and "max-from-zero" not in ids(found)
+
+
+def test_a_floor_under_eps_is_caught():
+    class Floored(Plain):
+        def inverse_std(self, variance, eps):
+            return Plain.inverse_std(self, variance, max(eps, 1e-12))
+
+    assert groups(Floored(), "rms_norm", strata=["values"], dtypes=["float32"], largest=800)
+
+
+def test_an_offset_that_wraps_in_a_large_table_is_caught():
+    class Wraps(Plain):
+        def embedding(self, indices, weight, *, padding_index):
+            offsets = indices[..., None] * weight.shape[1] + np.arange(weight.shape[1])
+            return weight.ravel()[offsets % 2**21]
+
+    assert groups(Wraps(), "embedding", strata=["models"], dtypes=["float32"], largest=3_000_000)
+
+
 def test_an_id_has_one_meaning():
     causes = {theory.cause for op in OPS.values() for theory in theories_of(op)}
     assert len({cause.id for cause in causes}) == len(causes)

@@ -90,6 +90,8 @@ _AIMED_FILLS: dict[str, Callable[[Source], Array]] = {
     # Every exponential underflows, unless the row's own maximum is taken off.
     "low": lambda s: s.normal() - s.by_dtype(120, 120, 120, 800),
     "mild": lambda s: s.normal() / 2,
+    # A variance of 1e-12, whose third power of the inverse root still fits float32.
+    "faint": lambda s: s.normal() * s.by_dtype(3e-3, 1e-6, 1e-6, 1e-6),
 }
 
 # Where a special value is planted, as indices into the flattened tensor.

@@ -29,6 +29,8 @@ _UNSHIFTED = Cause(
     "the row's maximum is not taken off first, so large logits overflow or cancel",
 )
 _LOG_OF_SOFTMAX = Cause("log-of-softmax", "it is the logarithm of a probability that underflows")
+# Up to this length a row is one block of a kernel. `exp` of up to this size fits float32.
+_ONE_BLOCK, _EXP_FITS = 64, 80
 
 
 def _clipped(call: Call, actual: Tensors, expect: Expect) -> Prediction | None:
@@ -60,6 +62,16 @@ def _exp_overflows(call: Call, from_zero: bool = False) -> Tensors:
     hot = np.arange(x.shape[1]) == call.tensors["labels"][:, None]
     slope = {} if grad is None else {gradient_name(name): (y - hot) * grad / len(x)}
     return {"y": np.mean(np.log(total[:, 0]) - x[hot])} | slope
+
+
+def _rules_out_a_partial_maximum(call: Call) -> bool:
+    """The maximum of a part of a long row overflows as no maximum does, unless the row is level."""
+    x, axis = widen(call.inputs[0]), call.attrs.get("axis", 1)
+    if x.shape[axis] <= _ONE_BLOCK:
+        return True
+    top = x.max(axis)
+    with np.errstate(invalid="ignore"):
+        return bool(((top - x.min(axis) < _EXP_FITS) & (np.abs(top) > _EXP_FITS)).any())
 
 
 def _log_total_at_full_size(call: Call, actual: Tensors, expect: Expect) -> Prediction:
@@ -94,7 +106,7 @@ def _log_of_softmax(narrow: bool, call: Call, actual: Tensors, expect: Expect) -
 
 _EXPONENTIAL = (
     Theory(_CLIPPED, _clipped),
-    formula(_UNSHIFTED, _exp_overflows),
+    replace(formula(_UNSHIFTED, _exp_overflows), tells=_rules_out_a_partial_maximum),
     formula(FROM_ZERO, partial(_exp_overflows, from_zero=True)),
 )
 BY_OP = {

@@ -225,7 +225,10 @@ def _answers_passes(hearing: Hearing, passing: Sequence[Witness]) -> bool:
         fitting = [case for case, (used, _) in hearing.fits.items() if used is theory]
         names = {fault.tensor for case in fitting for fault in _trial(case).faults}
         like = [case for case in small if is_like(case, fitting)]
-        if any(_spoilt(theory, case, names) for case in spread(like, _MOST_LIKE)):
+        # Often one kind of values alone tells the cause from its neighbour.
+        of_each_kind = {case.filling: case for case in like}.values()
+        tried = dict.fromkeys([*spread(like, _MOST_LIKE), *of_each_kind])
+        if any(_spoilt(theory, case, names) for case in tried):
             return False
         if theory is hearing.used[0] and not (theory.describes or theory.proven):
             others = spread(small, _MOST_UNLIKE)

@@ -34,7 +34,11 @@ class Embedding(Family):
         # Past 3,072 indices, GPU kernels sort them before they add the gradients up.
         "lm-characters": {"n": 8, "tokens": 512, "rows": 256, "c": 64, "padding_index": 1},
     }
-    other_layers: ClassVar = {"lm-large-vocabulary": {"n": 4, "tokens": 8, "rows": 128256, "c": 4}}
+    other_layers: ClassVar = {
+        "lm-large-vocabulary": {"n": 4, "tokens": 8, "rows": 128256, "c": 4},
+        # Real tables are far larger than activations, so their flat offsets are too.
+        "lm-large-table": {"n": 4, "tokens": 8, "rows": 32000, "c": 72},
+    }
     forms: ClassVar = ("indices",)
     conditions: ClassVar = {
         "count": each("n", 5, 1, 67),

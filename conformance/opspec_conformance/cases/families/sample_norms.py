@@ -36,6 +36,8 @@ class SampleNorm(Family):
         yield "wide-eps", {"eps": 0.5}, {"x": "positive", "bias": "zeros"}
         # A variance under eps, which tells adding eps from dropping it or taking the larger.
         yield "under-eps", {"eps": 0.5}, {"x": "mild", "bias": "zeros"}
+        # A kernel's own guard against dividing by 0 shows only on a variance as small as it.
+        yield "no-eps", {"eps": 0.0}, {"x": "faint", "bias": "zeros"}
         yield "large-gradient-sum", self.ragged, {"grad": "large", "x": "large"}
 
 
