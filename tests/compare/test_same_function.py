@@ -368,3 +368,66 @@ def test_a_filter_that_rounding_tips_is_undecided(compare_runs):
     )
     result = compare_runs(a, b, lambda m: m(x))
     assert result.code == 2 and "rounding decides how many" in result.text, result.text
+
+
+def routed(act):
+    def block(m, x):
+        x = act(m.fc(x)).reshape(8, 8)
+        choice, y = m.out(x).argmax(1) % 3, torch.zeros_like(x)
+        for expert in range(3):
+            (rows,) = torch.where(choice == expert)
+            y = y.index_add(0, rows, m.norm(x[rows]) * (expert + 2))
+        return y
+
+    return block
+
+
+def test_a_mistake_that_changes_a_routing_is_the_only_difference(both):
+    result = both(routed(F.gelu), routed(torch.sigmoid))
+    assert [x["message"] for x in result.report["differences"]] == ["exact GELU against sigmoid"]
+    assert "mend those" in result.text and "rounding decides" not in result.text
+
+
+def test_a_residual_from_after_the_norm_is_placed_at_the_sum(both):
+    def block(after):
+        def run(m, x):
+            x = m.fc(x)
+            normed = m.norm(x)
+            return ((normed if after else x) + m.out(normed)).tanh()
+
+        return run
+
+    assert "add #1: it is fed by fc in A, but by norm in B" in both(block(False), block(True)).text
+
+
+def test_a_group_norm_by_the_unbiased_variance_is_named(both):
+    def spelled(m, x):
+        rows = m.fc(x).reshape(2, 2, -1)
+        rows = rows - rows.mean(2, True)
+        unit = rows / (rows.square().sum(2, True) / 15 + 1e-5).sqrt()
+        return m.out(unit.reshape(x.shape))
+
+    result = both(lambda m, x: m.out(F.group_norm(m.fc(x), 2)), spelled)
+    assert result.message == "B divides by the unbiased variance"
+
+
+def test_a_step_of_a_function_that_both_sides_run_is_not_called_that_function(both):
+    result = both(*(lambda m, x, p=p: F.normalize(m.fc(x), p, -1) for p in (2, 1)))
+    messages = [found["message"] for found in result.report["differences"]]
+    assert messages and all(" inside linalg_vector_norm runs only in A" in x for x in messages)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_small_mask_that_matches_by_luck_places_no_mistake(seed, compare_runs):
+    def gated(scale):
+        def run(m, x):
+            h = m.fc(x).flatten(0, 1)
+            gate, new = (m.out(m.norm(h) * scale) + m.fc(h)).sigmoid(), m.out(h)
+            h = (gate * new).tanh() + h
+            return h[h[:, 0] > 0]
+
+        return Model(run)
+
+    x = torch.randn(2, 4, 8, generator=torch.Generator().manual_seed(seed))
+    result = compare_runs(gated(2.0), gated(6.0), lambda m: m(x))
+    assert [x["message"][:17] for x in result.report["differences"]] == ["scale 2 against 6"]

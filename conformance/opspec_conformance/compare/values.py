@@ -122,6 +122,8 @@ def _rescaled(a: Array, b: Array, fits: Callable[[Array], bool]) -> Iterator[str
         for label, array in zip("AB", (a, b), strict=True):
             if (array == value).all():
                 yield f"is all {words} in {label}"
+    if (b == b.flat[0]).all() and not (a == a.flat[0]).all():
+        yield f"is {b.flat[0]:.6g} throughout in B"
     scale = np.vdot(a, b) / np.vdot(a, a)
     if fits(a * scale):
         yield f"is scaled by {scale:.6g}" + (f" (1/{1 / scale:.6g})" if 0 < scale < 0.5 else "")

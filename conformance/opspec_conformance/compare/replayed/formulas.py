@@ -75,10 +75,11 @@ def other_norms(stretch: Stretch, part: Part) -> Iterator[Guess]:
     label = stretch.other(part).model.label
     for node in part.calls:
         name = op_of(node).name
-        if name not in ("layer_norm", "rms_norm"):
+        if name not in ("layer_norm", "rms_norm", "group_norm"):
             continue
-        centres = name == "layer_norm"
-        names = ("layer norm", "RMS norm")[:: 1 if centres == (part is stretch.a) else -1]
+        centres = name != "rms_norm"
+        centred = "group norm" if name == "group_norm" else "layer norm"
+        names = (centred, "RMS norm")[:: 1 if centres == (part is stretch.a) else -1]
         variants: dict[str, dict[str, bool]] = {
             f"{names[0]} against {names[1]}": {"centres": not centres},
             f"{label} divides by the unbiased variance": {"unbiased": True},
@@ -96,16 +97,27 @@ def other_norms(stretch: Stretch, part: Part) -> Iterator[Guess]:
 
 def _norm(node: Symbol, options: dict[str, bool], arrays: list[Any]) -> Array:
     x, weight, bias = arrays[0], arrays[1], arrays[2] if len(arrays) > 2 else None
-    centres, unbiased, outside, offset = (
-        options.get(name, False) for name in ("centres", "unbiased", "outside", "offset")
-    )
-    axes, eps = tuple(range(node.attrs["axis"] % x.ndim, x.ndim)), node.attrs["eps"]
+    if op_of(node).name == "group_norm":
+        channels = -1 if node.attrs["layout"] == "NHWC" else 1
+        x = np.moveaxis(x, channels, 1)
+        rows = x.reshape(len(x), node.attrs["groups"], -1)
+        unit = _standardised(rows, 2, node.attrs["eps"], options).reshape(x.shape)
+        y = np.moveaxis(unit, 1, -1)
+    else:
+        channels = -1
+        y = _standardised(x, node.attrs["axis"] % x.ndim, node.attrs["eps"], options)
+    y = y if weight is None else y * (weight + options.get("offset", False))
+    return np.moveaxis(y if bias is None else y + bias, -1, channels)
+
+
+def _standardised(x: Array, first: int, eps: float, options: dict[str, bool]) -> Array:
+    """Over the axes from `first` on."""
+    centres, unbiased, outside = (options.get(k, False) for k in ("centres", "unbiased", "outside"))
+    axes = tuple(range(first, x.ndim))
     x = x - x.mean(axes, keepdims=True) if centres else x
-    count = math.prod(x.shape[axes[0] :]) - unbiased
+    count = math.prod(x.shape[first:]) - unbiased
     variance = np.square(x).sum(axes, keepdims=True) / max(count, 1)
-    y = x / (np.sqrt(variance) + eps if outside else np.sqrt(variance + eps))
-    y = y if weight is None else y * (weight + offset)
-    return np.asarray(y if bias is None else y + bias)
+    return np.asarray(x / (np.sqrt(variance) + eps if outside else np.sqrt(variance + eps)))
 
 
 def other_convolutions(stretch: Stretch, part: Part) -> Iterator[Guess]:

@@ -23,10 +23,10 @@ from opspec_conformance.compare.replayed.model import is_view, operands, root, s
 from opspec_conformance.compare.replayed.stretch import Edit, Part, Stretch
 from opspec_conformance.compare.replayed.wording import (
     between,
-    call_in_words,
     counterpart,
     shown,
     slice_in_words,
+    step_in_words,
     times,
     use_of,
 )
@@ -270,7 +270,7 @@ def skipped_calls(stretch: Stretch, part: Part) -> Iterator[Guess]:
 def lone_call(stretch: Stretch, part: Part, node: Symbol) -> Finding:
     model, label = part.model, part.model.label
     others = [root(x) for x in operands(node) if x not in model.varying]
-    kind, message = "wiring", f"{call_in_words(model, model.owner(node))} runs only in {label}"
+    kind, message = "wiring", f"{step_in_words(part, node)} runs only in {label}"
     if len(others) == 1 and (op_of(node).name not in OPS or op_of(node).name == "add"):
         values = np.unique(part.value(others[0]))
         if len(values) == 1 and op_of(node).name in ("mul", "div"):

@@ -22,6 +22,7 @@ from opspec_conformance.compare.replayed.closeness import (
     fingerprint,
     fingerprint_distances,
     gaps,
+    is_uniform,
     rms,
     sample,
 )
@@ -156,6 +157,23 @@ class Matcher:
         for stale in self.b.forget_after(b):
             self._tried.discard(stale)
             self._doubts.pop(stale, None)
+
+    def drop_lucky_masks(self, start: Symbol) -> None:
+        """Behind a difference, a mask or an index of one value may have matched any such of A."""
+        seen, pending = set[Symbol](), [start]
+        while pending:
+            for b in [x for x in self.b.consumers[pending.pop()] if x not in seen]:
+                seen.add(b)
+                if match := self.matches.get(b):
+                    if match.forced or is_floating(b) or not is_uniform(self.b.value(b)):
+                        continue
+                    self.retry_after(b)
+                    del self.matches[b], self.b.pinned[b]
+                    self._tried.discard(b)
+                    for a in (match.a, *match.twins):
+                        if self.of_a.get(a) is b:
+                            del self.of_a[a]
+                pending.append(b)
 
     def stretch(
         self,

@@ -192,6 +192,7 @@ class _Search:
         # Rounded numbers beside it blur the fit, so round values and ratios come first.
         ratios = [suspect.value * 2.0**power for power in (-2, -1, 1, 2)]
         close = [x for x in ratios if abs(x - fitted) < 0.03 * abs(fitted)]
+        close += [0.0] * (abs(fitted) < 1e-10 * abs(suspect.value))
         yield from dict.fromkeys([*close, float(np.float32(f"{fitted:.3g}")), fitted])
 
 

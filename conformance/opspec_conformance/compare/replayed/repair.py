@@ -5,7 +5,7 @@ A pair of values ends such a stretch if B, given A's value there, matches A agai
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field, replace
 
 from opspec.graph.symbols import Symbol, in_order
@@ -21,6 +21,7 @@ from opspec_conformance.compare.replayed.model import (
     Model,
     NoValue,
     is_view,
+    operands,
     root,
     size,
 )
@@ -48,13 +49,19 @@ class Repairs:
         reaches = list(_REACHES)
         while reaches:
             matcher.advance(reaches[0])
+            lost = self._behind_other_selections()
+            if goal.b.symbol in lost and self._has_a_shared_mask(set(lost.values())):
+                break
             windows = Windows(matcher, goal, reaches[0])
             if goal.b.symbol in windows.theirs and agreement(matcher, goal):
                 return
             known = ((*pair, x) for pair, x in list(self._known.items()) if pair in windows)
-            candidates = itertools.chain(known, windows.candidates(failed, self._usual))
+            pairs = itertools.chain(known, windows.candidates(failed, self._usual))
+            candidates = (x for x in pairs if x[1] not in lost)
             for a, b, layout in itertools.islice(candidates, _MOST_TRIALS):
                 later, ends = trial(matcher, a, b, layout, goal)
+                # Another expert's mask may happen to have the count that was recorded.
+                later = {x: match for x, match in later.items() if x not in lost}
                 if later or ends:
                     self._usual.add(windows.pattern(a, b))
                     if self._go_on(a, b, layout, later) and ends:
@@ -65,8 +72,40 @@ class Repairs:
             else:
                 del reaches[0]
         matcher.advance()
-        if not agreement(matcher, goal):
+        if agreement(matcher, goal):
+            return
+        if selection := self._behind_other_selections().get(goal.b.symbol):
+            message = (
+                "without the differences before it, B would select another number of elements "
+                "here, so the search ends: mend those and record B again"
+            )
+            if all(found.message != message for found in self.findings):
+                self.findings.append(Finding(UNDECIDED, message, (None, selection)))
+        else:
             self._give_up(goal)
+
+    def _has_a_shared_mask(self, filters: set[Symbol]) -> bool:
+        """Then nothing before that filter is left to find, and any pair would fit only by luck."""
+        self.matcher.advance()
+        return any(root(operands(x)[0]) in self.matcher.matches for x in filters)
+
+    def _behind_other_selections(self) -> dict[Symbol, Symbol]:
+        """The values of B that follow a filter whose count changed as B went on from A's values.
+
+        Their shapes are the recorded ones, so they cannot be replayed. Each is given its filter.
+        """
+        model, lost = self.matcher.b, dict[Symbol, Symbol]()
+        for x in model.order if self.findings else ():
+            if x in model.pinned:
+                continue
+            if before := [lost[y] for y in operands(x) if y in lost]:
+                lost[x] = before[0]
+            elif model.kind(x) == "nonzero":
+                try:
+                    model.value(x)
+                except NoValue:
+                    lost[x] = x
+        return lost
 
     def explain(self, goal: Goal) -> None:
         """For a goal that nothing else depends on, and that is one step from shared values."""
@@ -79,7 +118,10 @@ class Repairs:
         if (a, b) not in self._known:
             stretch = matcher.stretch(a, b, layout)
             ends = [match.a for match in later.values()], list(later)
-            stretch.users = _user(matcher.a, a, ends[0]), _user(matcher.b, b, ends[1])
+            stretch.users = (
+                _user(matcher.a, a, ends[0], matcher.of_a),
+                _user(matcher.b, b, ends[1], matcher.matches),
+            )
             found = causes_of(stretch, matcher.slack) or self._causes_further_back(stretch)
             if not found and self._go_on_inside(stretch):
                 return False
@@ -90,6 +132,7 @@ class Repairs:
             matcher.accept(b, Match(a, layout, forced=True))
         for symbol, match in later.items():
             matcher.accept(symbol, replace(match, forced=b not in matcher.matches))
+            matcher.drop_lucky_masks(symbol)
         return True
 
     def _go_on_inside(self, stretch: Stretch) -> bool:
@@ -174,10 +217,13 @@ class Repairs:
         return self.matcher.stretch(a, b, layouts.fitting(a.shape, b.shape)[0])
 
 
-def _user(model: Model, value: Symbol, ends: Sequence[Symbol]) -> Symbol:
-    """The first call that takes a value on its way to one of `ends`."""
-    start = model.position[value]
-    way = set(in_order(ends, lambda x: model.position[x] <= start))
+def _user(model: Model, value: Symbol, ends: Sequence[Symbol], shared: Container[Symbol]) -> Symbol:
+    """The first call that takes a value on its way to one of `ends`, and does not agree already."""
+
+    def is_behind(x: Symbol) -> bool:
+        return model.position[x] <= model.position[value] or (x in shared and x not in ends)
+
+    way = {x for x in in_order(ends, is_behind) if not is_behind(x)}
     while following := [x for x in model.consumers[value] if x in way]:
         value = following[0]
         if not is_view(value):

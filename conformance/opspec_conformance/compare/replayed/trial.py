@@ -38,6 +38,9 @@ def trial(
     last_miss = matcher.misses + _MOST_MISSES
     after_a = set(_following(matcher.a, a, matcher.of_a, 2 * TRIAL_REACH))
 
+    # Where floating steps did not match, a mask or an index that is made of them may by luck.
+    unproved = set[Symbol]()
+
     def value(symbol: Symbol) -> Array:
         return values[symbol] if symbol in values else model.value(symbol)
 
@@ -54,9 +57,13 @@ def trial(
         except NoValue:
             stopped.add(x)
             continue
+        is_unproved = not unproved.isdisjoint(x.inputs)
         if match and _is_news(values[x], given):
-            later[x] = match
             stopped.add(x)
+            if is_floating(x) or not is_unproved:
+                later[x] = match
+        elif is_unproved or (is_floating(x) and not is_view(x) and not match):
+            unproved.add(x)
     end = goal.b.symbol
     return later, not later and end in values and _meets(matcher, goal, values[end])
 

@@ -32,13 +32,23 @@ def listed(items: list[str]) -> str:
 def what_runs(part: Part) -> str:
     steps = part.calls or [x for x in part.nodes if part.model.kind(x) not in ("cast", "detach")]
     owners = dict.fromkeys(part.model.owner(x) for x in steps)
-    return listed([call_in_words(part.model, x) for x in owners])
+    begun = {part.model.owner(x) for x in part.starts if x.op}
+    return listed(["the rest of " * (x in begun) + call_in_words(part.model, x) for x in owners])
 
 
 def call_in_words(model: Model, symbol: Symbol) -> str:
     node = model.node(symbol)
     title = "add" if node.title == "broadcast_add" else node.title
     return f"{title} ({node.layer})" if node.layer else title
+
+
+def step_in_words(part: Part, symbol: Symbol) -> str:
+    """Its call, or if the sides share a value inside that call, which step of it this is."""
+    model, owner = part.model, part.model.owner(symbol)
+    is_inside = owner not in part.nodes or any(
+        x.op and model.owner(x) is owner for x in part.starts
+    )
+    return f"{model.kind(symbol)} inside " * is_inside + call_in_words(model, owner)
 
 
 def start_in_words(part: Part) -> str:
