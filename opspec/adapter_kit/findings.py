@@ -22,7 +22,7 @@ _MARGIN = 1024
 # One flipped ReLU moves a gradient by percents.
 _KINK = 1 / 16
 # An element with no bound is astray if it is off by so many times the other side's error, plus
-# half of itself or this share of the tensor's ordinary elements.
+# half of itself or this share of the tensor's ordinary elements. An integer gets their range.
 _ASTRAY, _ASTRAY_SHARE = 4, 1 / 16
 
 
@@ -143,22 +143,26 @@ def _why_vague(judged: Judged, is_gradient: bool) -> str | None:
 
 
 def _why_astray(judged: Judged, plain: Array) -> str | None:
-    """Anything is within no bound, but what is far from both other results must not pass."""
-    if judged.expected.dtype not in FLOATS or not judged.has_free_elements:
+    """Anything is within no bound, but what is far from the exact result must not pass."""
+    if not judged.has_free_elements:
         return None
-    exact, got, other = judged.expected.value, widen(judged.actual), widen(plain)
+    is_float = judged.expected.dtype in FLOATS
+    exact, got, other = (x.astype(float) for x in (judged.expected.value, judged.actual, plain))
     with np.errstate(all="ignore"):
-        allowed = np.maximum(np.abs(exact) / 2, _ASTRAY_SHARE * ordinary(exact))
+        if is_float:
+            allowed = np.maximum(np.abs(exact) / 2, _ASTRAY_SHARE * ordinary(exact))
+        else:
+            allowed = np.ptp(exact) + 1
         allowed = allowed + _ASTRAY * np.abs(other - exact)
         is_near = np.abs(got - exact) <= allowed
     astray = np.isinf(judged.expected.bound) & np.isfinite(allowed) & ~is_near
     if not astray.any():
         return None
     first = tuple(map(int, np.argwhere(astray)[0]))
+    near = "a pole or an overflow" if is_float else "a tie or a step"
     return (
-        f"{np.count_nonzero(astray):,} of {astray.size:,} elements have no bound, as near a pole "
-        f"or an overflow, and are far off; at {list(first)} it is {got[first]:.9g} for "
-        f"{exact[first]:.9g}"
+        f"{np.count_nonzero(astray):,} of {astray.size:,} elements have no bound, as near {near}, "
+        f"and are far off; at {list(first)} it is {got[first]:.9g} for {exact[first]:.9g}"
     )
 
 

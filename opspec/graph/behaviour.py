@@ -32,11 +32,14 @@ POSITIONS = _names("argmax argmin top_indices")
 
 # The gradient at an exact tie is the framework's choice.
 TIED = _names("maximum minimum clip abs")
+# Their results are some of their inputs' elements, which rounding may choose otherwise.
+SELECTIONS = EXTREMES | _names("maximum minimum clip")
+COMPARISONS = _names("less less_equal equal not_equal")
 # Pointwise, with a slope that jumps.
 KINKED = TIED | _names("relu leaky_relu elu hswish hardsigmoid")
 TO_WHOLE = _names("floor ceil round trunc")
 # Pointwise, with a value that jumps.
-_STEPPED = TO_WHOLE | _names("less less_equal equal not_equal sign floor_div trunc_div mod fmod")
+_STEPPED = TO_WHOLE | COMPARISONS | _names("sign floor_div trunc_div mod fmod")
 # Pointwise, and turning only within so far of 0. Elsewhere value and slope are monotone.
 TURNING = dict.fromkeys(_names("sigmoid tanh gelu silu erf erfc atan asinh"), 4.0)
 TURNING |= dict.fromkeys(_names("hswish hardsigmoid"), 3.0)

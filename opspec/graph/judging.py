@@ -86,7 +86,8 @@ class Judged:
         with np.errstate(all="ignore"):
             errors = gap(widen(self.actual[specified]), value)
             size = np.linalg.norm(value[np.isfinite(value)].astype(np.float64))
-            return float(np.nan_to_num(np.linalg.norm(errors), nan=np.inf) / (size or 1))
+            distance = float(np.linalg.norm(errors) / (size or 1))
+        return math.inf if math.isnan(distance) else distance
 
 
 def judge(

@@ -115,6 +115,8 @@ class NoisyReplay(Replay):
             exact, reach = self._found.guarded[node][0], self._reach(node, operands)
             jumps = carried_back(node, grad, None, exact, reach)
             operands = self._within_reach(node, operands)
+        if node in self._found.poles:
+            operands = self._without_poles(node, operands)
         try:
             terms = list(backward(node, grad, operands))
         except SpecError:
@@ -165,18 +167,23 @@ class NoisyReplay(Replay):
             found.append(exact if radius is None else x)
         return found
 
+    def _without_poles(self, node: Symbol, operands: Operands) -> Operands:
+        """With NaN for each element that may reach the call's pole."""
+        side, distance = self._found.poles[node]
+        reach = self._reach(node, operands)[side]
+        near = ~(reach < distance) & (reach != 0)
+        return [np.where(near, np.nan, x) if i == side else x for i, x in enumerate(operands)]
+
     def _jumped(self, node: Symbol, operands: Operands) -> Array | None:
         exact = self._found.guarded[node][0]
         if node in self._found.poles:
-            side, distance = self._found.poles[node]
-            reach = self._reach(node, operands)[side]
-            near = ~(reach < distance) & (reach != 0)
-            operands = [*operands]
-            operands[side] = np.where(near, np.nan, operands[side])
+            operands = self._without_poles(node, operands)
             if not behaviour.is_stepped(node):
                 return forward(node, operands)
         if behaviour.name_of(node) in behaviour.POSITIONS:
             return self._other_positions(node, operands)
+        if behaviour.name_of(node) in behaviour.SELECTIONS and self._found.compares:
+            return self._selected(node, operands)
         if not behaviour.is_stepped(node):
             return None
         y, right = forward(node, self._within_reach(node, operands)), forward(node, exact)
@@ -186,9 +193,31 @@ class NoisyReplay(Replay):
         if node.dtype in FLOATS:
             return self._noise.moved(y, amplitude(jump, y))
         if node.dtype == "bool":
-            return np.where(self._some(jump != 0), ~right, y)
+            y = np.where(self._some(jump != 0), ~right, y)
+            # A value is in no doubt against itself, as against its row's maximum.
+            if behaviour.name_of(node) in behaviour.COMPARISONS and self._found.compares:
+                y = np.where((operands[0] == operands[1]) & (exact[0] == exact[1]), right, y)
+            return y
         ends = [forward(node, [exact[0] + side * reach[0]]) for side in (-1, 1)]
         return self._another(right, ends, y)
+
+    def _selected(self, node: Symbol, operands: Operands) -> Array | None:
+        """Off by a hair where a rival is within reach, and so no longer the winner itself."""
+        if node.dtype not in FLOATS:
+            return None
+        exact = self._found.guarded[node][0]
+        pairs = list(zip(operands, exact, strict=True))
+
+        def stretched(by: float) -> Array:
+            moved = [
+                c if c is None else np.where(_same(x, c), c, c + by * (x - c)) for x, c in pairs
+            ]
+            return forward(node, moved)
+
+        # While one element wins, the result is linear in the noise.
+        y, bend = forward(node, operands), stretched(DEVIATIONS) + stretched(-DEVIATIONS)
+        is_contested = np.abs(bend - 2 * forward(node, exact)) > 16 * hair(y)
+        return np.where(is_contested, y + hair(y), y)
 
     def _other_positions(self, node: Symbol, operands: Operands) -> Array:
         (x,), ((exact,), (radius,)) = operands, self._found.guarded[node]

@@ -34,6 +34,8 @@ class Findings:
     poles: dict[Symbol, tuple[int, Array]] = field(default_factory=dict)
     # The exact values that may overflow, and the largest that their type holds.
     ceilings: dict[Place, tuple[Array, float]] = field(default_factory=dict)
+    # Whether some call compares a value that may be off with more than a plain number.
+    compares: bool = False
 
 
 @dataclass
@@ -234,6 +236,8 @@ class Survey(Replay):
             self.found.poles[node] = pole
         if node in self.found.poles or behaviour.jumps(node):
             self.found.guarded[node] = operands, radii
+        if behaviour.name_of(node) in behaviour.COMPARISONS and any(r is not None for r in radii):
+            self.found.compares |= all(x and (x.op or x.ndim) for x in node.inputs)
 
     def _settle(self, place: Place, step: Rounding) -> Radius:
         self._note(place, step.noise, step.value)

@@ -83,6 +83,46 @@ def test_an_element_with_no_bound_does_not_pass_if_it_is_far_off(junk):
     assert text.startswith("undecided") and "9 of 72 elements have no bound" in text
 
 
+def test_an_integer_at_a_step_does_not_pass_if_it_is_far_off():
+    def reference(x):
+        return (x * 10).floor().long()
+
+    x = torch.cat([drawn(20).detach(), torch.tensor([0.3])])
+    assert_matches(lambda x: reference(x.double() - 2e-8), reference, x)
+    assert "it is 999" in failure(lambda x: reference(x).masked_fill(x == 0.3, 999), reference, x)
+
+
+def test_a_gradient_at_a_pole_may_be_infinite():
+    def reference(a, b, c):
+        return a / (b * 1.1 - c)
+
+    a, b, c = (drawn(3000, dtype=torch.bfloat16, seed=seed) for seed in range(3))
+    assert reference(a, b, c).isinf().any()
+    assert_matches(reference, reference, a, b, c)
+
+
+@pytest.mark.parametrize("scale", [1, 1.1])
+def test_an_element_is_never_in_doubt_against_itself(scale):
+    def largest(compare):
+        return lambda x: (y := x * scale) * compare(y, y.topk(5).values[:, -1:])
+
+    x = drawn(20, 30)
+    assert_matches(lambda x: largest(torch.ge)(x.double()).float(), largest(torch.ge), x)
+    assert "the output: 20 of 600" in failure(largest(torch.gt), largest(torch.ge), x)
+
+
+def test_a_maximum_that_has_a_rival_stays_in_doubt():
+    """Noise alone would seldom let the rival win."""
+
+    def reference(x):
+        y = x * 1.1
+        return (y >= y.amax(-1, keepdim=True)) + 1.0
+
+    x = 1 + drawn(64, 1).detach().abs() / 8
+    x = torch.cat([x, x * (1 - 2.0**-21), x / 2], -1)
+    assert_matches(lambda x: reference(x[:, [1, 0, 2]]), reference, x)
+
+
 def test_a_formula_that_only_loses_small_elements_is_told_from_a_wrong_one():
     x = drawn(2000).detach().clamp(max=0.5)
     assert "may only take steps" in failure(lambda x: x.exp() - 1, torch.expm1, x)
