@@ -21,7 +21,9 @@ $(VENV)/.dependencies: pyproject.toml constraints.txt
 # Tests and scores run side by side, so each gets one thread. glibc is to keep large temporaries.
 # They start hundreds of processes, each of which would compile the source again.
 SHARING := PYTHONDONTWRITEBYTECODE= OPENBLAS_NUM_THREADS=1 MALLOC_MMAP_THRESHOLD_=33554432 MALLOC_TRIM_THRESHOLD_=268435456
-PYTEST := $(SHARING) $(VENV)/bin/pytest -q -rs -n auto --maxprocesses 4 --dist loadfile
+# By default the files with the fewest tests come last, and those are the slowest.
+PYTEST := $(SHARING) $(VENV)/bin/pytest -q -rsfE -n auto --maxprocesses 4 --dist loadfile \
+	--no-loadscope-reorder
 
 SOURCES := $(shell find native -type f -not -name '*.py' -not -name '*.pyc')
 $(VENV)/.built: $(VENV)/.dependencies $(SOURCES)

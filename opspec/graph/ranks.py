@@ -32,7 +32,7 @@ def ruled_out(result: Symbol, found: Findings, actual: Array) -> Array | None:
     wrong = named != given
     wrong |= np.take_along_axis(least, named, -1) > np.sort(most)[..., :count]
     wrong |= np.take_along_axis(most, named, -1) < np.sort(least)[..., :count]
-    return np.moveaxis(wrong | _is_repeated(given), -1, axis).reshape(actual.shape)
+    return np.asarray(np.moveaxis(wrong | _is_repeated(given), -1, axis)).reshape(actual.shape)
 
 
 def _keeps_indices(node: Symbol) -> bool:
