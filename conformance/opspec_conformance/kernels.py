@@ -13,6 +13,11 @@ from opspec.spec.dtypes import FLOATS
 from opspec.spec.rounding import ACCURACIES
 from opspec.trace.tensors import to_array
 
+_SECOND_CALL = (
+    "that is in a second call, whose incoming gradients are not contiguous, as after a "
+    "transpose; the first call did not fail"
+)
+
 
 def assert_matches(
     kernel: Callable[..., Any],
@@ -42,19 +47,15 @@ def assert_matches(
     trial = plain.tried(kernel)
     if len(arguments) > len(inputs):
         trial = _for_inference(trial, plain.outputs)
-    (found,) = plain.findings([trial], accuracy)
-    gaps = _unchecked(plain) + [
+    strided, gaps = _strided(plain, kernel, trial)
+    found, *others = plain.findings([trial, *strided], accuracy)
+    gaps += _unchecked(plain) + [
         f"the kernel's backward pass leaves a gradient in {name}, which is wrong wherever "
         "something else reads that later, as beside a residual connection"
         for name in trial.reused
     ]
-    if not found.faults and plain.has_strided_gradients and trial.arrays.keys() - plain.outputs:
-        try:
-            strided = plain.tried(kernel, strided=True)
-        except Exception as error:  # a user's kernel has its own ways to refuse a layout
-            gaps.append(f"the kernel refuses an incoming gradient that is not contiguous: {error}")
-        else:
-            found.faults = _faults_of_strides(plain, trial, strided, accuracy)
+    if others and not found.faults:
+        found.faults = {name: [*lines, _SECOND_CALL] for name, lines in others[0].faults.items()}
     lines = [f"{name}: " + "\n    ".join(fault) for name, fault in found.faults.items()]
     lines += [f"{name} is undecided: {reason}" for name, reason in found.undecided.items()]
     if found.faults:
@@ -68,20 +69,20 @@ def assert_matches(
     return found.shares
 
 
-def _faults_of_strides(
-    plain: Reference, trial: Trial, strided: Trial, accuracy: Sequence[str]
-) -> dict[str, list[str]]:
-    """Other strides may change the order of a sum, so other bits are judged afresh."""
-    if not strided.misfits and all(
-        same_bits(x, trial.arrays[k]) for k, x in strided.arrays.items()
-    ):
-        return {}
-    (found,) = plain.findings([strided], accuracy)
-    when = (
-        "that is in a second call, whose incoming gradients are not contiguous, as after a "
-        "transpose; the first call did not fail"
+def _strided(
+    plain: Reference, kernel: Callable[..., Any], trial: Trial
+) -> tuple[list[Trial], list[str]]:
+    """A second trial if other strides change the bits, as another order of a sum does; and gaps."""
+    if trial.misfits or not (plain.has_strided_gradients and trial.arrays.keys() - plain.outputs):
+        return [], []
+    try:
+        strided = plain.tried(kernel, strided=True)
+    except Exception as error:  # a user's kernel has its own ways to refuse a layout
+        return [], [f"the kernel refuses an incoming gradient that is not contiguous: {error}"]
+    repeats = not strided.misfits and all(
+        same_bits(x, trial.arrays[name]) for name, x in strided.arrays.items()
     )
-    return {name: [*lines, when] for name, lines in found.faults.items()}
+    return [] if repeats else [strided], []
 
 
 def _for_inference(trial: Trial, outputs: Sequence[str]) -> Trial:
