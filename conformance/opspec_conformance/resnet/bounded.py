@@ -78,9 +78,14 @@ def withhold_pass(pair: Comparison, key: tuple[str, str], gap: float, step: Step
         )
 
 
+def relative_gap(actual: Array, expected: Array) -> float:
+    """Their distance, as a share of the expected norm."""
+    return distance(actual, expected) / (norm(expected) or 1.0)
+
+
 def far_apart(real: Results, watched: Results, grossly: bool) -> dict[tuple[str, str], float]:
     """By a rule of thumb, the real results that are far from the watched ones, and how far."""
-    gaps = {key: distance(real[key], x) / (norm(x) or 1.0) for key, x in watched.items()}
+    gaps = {key: relative_gap(real[key], x) for key, x in watched.items()}
     return {
         key: gap
         for key, gap in gaps.items()

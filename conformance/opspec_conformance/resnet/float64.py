@@ -3,10 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 import opspec
-from opspec.spec.distances import distance, norm
 from opspec.spec.dtypes import FORMATS
 from opspec_conformance.resnet import health
-from opspec_conformance.resnet.bounded import bound_faults
+from opspec_conformance.resnet.bounded import bound_faults, relative_gap
 from opspec_conformance.resnet.data import Batch
 from opspec_conformance.resnet.network import Network, split_name
 from opspec_conformance.resnet.results import EVAL, FLOAT64, Comparison, Fault, Step
@@ -75,9 +74,8 @@ def record_gaps(pair: Comparison, actual: Probe, expected: Probe) -> Gaps:
 
 
 def _gaps(actual: Probe, expected: Probe) -> Gaps:
-    """Each result's distance, as a share of the expected norm."""
     return {
-        (step, key): distance(value, expected[step][key]) / (norm(expected[step][key]) or 1.0)
+        (step, key): relative_gap(value, expected[step][key])
         for step, results in actual.items()
         for key, value in results.items()
     }

@@ -161,16 +161,17 @@ class Trainer:
 
         differentiated = ops.value_and_grad(loss_of)
 
-        def watch_training(images: Any, labels: Any, old: list[Tensors], *taps: Any) -> Any:
+        def grouped(images: Any, labels: Any, old: list[Tensors], taps: Any) -> tuple[Tensors, ...]:
             variables = {**old[0], **dict(zip(tap_names, taps, strict=True))}
-            others = {**old[1], "images": images, "labels": labels}
+            return variables, {**old[1], "images": images, "labels": labels}
+
+        def watch_training(images: Any, labels: Any, old: list[Tensors], *taps: Any) -> Any:
+            variables, others = grouped(images, labels, old, taps)
             (_, outputs, statistics), gradients = differentiated(variables, others)
             return outputs, statistics, gradients
 
         def watch_eval(images: Any, labels: Any, old: list[Tensors], *taps: Any) -> Any:
-            variables = {**old[0], **dict(zip(tap_names, taps, strict=True))}
-            others = {**old[1], "images": images, "labels": labels}
-            _, outputs, statistics = loss_of(variables, others)
+            _, outputs, statistics = loss_of(*grouped(images, labels, old, taps))
             return outputs, statistics, {}
 
         taps = [np.broadcast_to(batch.images.dtype.type(0), shape) for shape in shapes.values()]
